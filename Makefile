@@ -1,0 +1,82 @@
+# Targets are described in docs/development.md.
+
+BUILD ?= build
+CFLAGS ?= -O3 -g
+PACKAGES := jansson libpcre2-8 libxxhash yaml-0.1
+DEBIAN_PACKAGES := build-essential pkg-config libjansson-dev libpcre2-dev libxxhash-dev libyaml-dev libcmocka-dev
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
+            -Wno-missing-field-initializers -Wno-psabi
+# Contraction is off so that every instruction set rounds alike. The pkg-config calls wait until `setup` has run.
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) \
+           $(shell pkg-config --cflags $(PACKAGES))
+LDLIBS = $(shell pkg-config --libs $(PACKAGES)) -lm
+
+# Every *.simd.c is compiled once for each of these.
+ISAS := plain wide
+ISA_FLAGS_plain := -DSIMD_GENERIC=4
+ISA_FLAGS_wide := -DSIMD_GENERIC=16 -O1
+ifeq ($(shell uname -m),x86_64)
+ISAS += avx2 avx512 avx512bf16
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+ISA_FLAGS_avx512bf16 := $(ISA_FLAGS_avx512) -mavx512bf16
+endif
+
+LAYERS := common formats converters engine quant verify
+SIMD_SOURCES := $(sort $(shell find $(LAYERS) -name '*.simd.c'))
+LIB_SOURCES := $(filter-out $(SIMD_SOURCES),$(sort $(shell find $(LAYERS) -name '*.c')))
+LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))
+LIBRARY := $(BUILD)/lib/libingot.a
+
+COMMANDS := convert quantize perplexity inspect
+TOOLS := $(COMMANDS:%=$(BUILD)/bin/ingot-%)
+TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
+
+LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+.PHONY: all setup demo clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(TOOLS)
+
+setup:
+	@dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || { \
+	    sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+	    $$sudo apt-get update && $$sudo apt-get install -y --no-install-recommends $(DEBIAN_PACKAGES); }
+
+# `make -j setup demo` must not compile before the packages are there.
+FIRST := $(filter setup,$(MAKECMDGOALS))
+
+$(BUILD)/obj/%.o: %.c Makefile | $(FIRST)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+define isa_rule
+$$(BUILD)/obj/%.$(1).o: %.simd.c Makefile | $$(FIRST)
+	@mkdir -p $$(@D)
+	$$(CC) $$(LANGUAGE) $$(CFLAGS) -DISA_TARGET=$(1) $$(ISA_FLAGS_$(1)) -MMD -MP -c -o $$@ $$<
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+$(LIBRARY): $(LIB_OBJECTS)
+	@mkdir -p $(@D) && rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/bin/ingot-%: $(BUILD)/obj/tools/%.o $(TOOL_SUPPORT) $(LIBRARY)
+	$(LINK)
+
+DEMO := $(BUILD)/demo
+demo: $(TOOLS)
+	@mkdir -p $(DEMO)
+	$(BUILD)/bin/ingot-convert tests/data/tiny-moe --outfile $(DEMO)/tiny-moe-BF16.gguf --force
+	$(BUILD)/bin/ingot-quantize --force $(DEMO)/tiny-moe-BF16.gguf $(DEMO)/tiny-moe-Q4_K_M.gguf Q4_K_M
+	$(BUILD)/bin/ingot-perplexity -m $(DEMO)/tiny-moe-Q4_K_M.gguf --reference tests/data/tiny-moe \
+	    -f tests/data/sample.txt --max-kld 0.05
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/tests.mk
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,43 @@
+/* Input files. Errors name the path. */
+#ifndef INGOT_COMMON_FILE_H
+#define INGOT_COMMON_FILE_H
+
+#include "common/error.h"
+#include "common/text.h"
+
+struct file {
+    char *path; /* NULL while closed */
+    int fd;
+    int64_t size;
+};
+
+/* Opens a regular file for reading from any thread. A Git LFS pointer is refused. */
+bool file_open(struct file *file, const char *path, struct error *err);
+bool file_read(const struct file *file, int64_t offset, int64_t size, void *into, struct error *err);
+void file_close(struct file *file);
+
+/* Appends a whole file or pipe of at most `limit` bytes to `contents`. */
+bool file_load(const char *path, int64_t limit, struct text *contents, struct error *err);
+
+/* The files that one model is read from. Their addresses stay fixed as the set grows. */
+struct file_set {
+    struct file **files;
+    int count;
+};
+
+/* Returns NULL on failure. */
+const struct file *file_set_open(struct file_set *set, const char *path, struct error *err);
+void file_set_close(struct file_set *set);
+
+/* True for a dangling link too, so that one is reported and not passed over. */
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* Whether both paths lead to the same existing file. */
+bool path_same_file(const char *a, const char *b);
+
+/* The caller frees these. */
+char *path_join(const char *folder, const char *name);
+char *path_parent(const char *path);
+
+#endif

@@ -1,0 +1,65 @@
+#include "common/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("ingot: out of memory\n", stderr);
+        _Exit(1);
+    }
+    return memory;
+}
+
+void *alloc_zeroed(size_t count, size_t size)
+{
+    return checked(calloc(MAX(count, 1), size));
+}
+
+void *alloc_resized(void *memory, size_t count, size_t size)
+{
+    return checked(reallocarray(memory, MAX(count, 1), size));
+}
+
+char *alloc_printf(const char *format, ...)
+{
+    char *text = NULL;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    return checked(length < 0 ? NULL : text);
+}
+
+void *array_grow(void *items, size_t count, size_t size)
+{
+    bool full = (count & (count - 1)) == 0; /* capacities are powers of two */
+    return full ? alloc_resized(items, 2 * count, size) : items;
+}
+
+bool buffer_reserve(struct buffer *buffer, int64_t size, struct error *err)
+{
+    if (buffer->data && (size_t)size <= buffer->size)
+        return true;
+    buffer_free(buffer);
+
+    /* Huge pages spare the matrix kernels a TLB miss on every row. */
+    int64_t alignment = size >= MIB ? 2 * MIB : 64;
+    size_t rounded = (size_t)round_up(MAX(size, 1), alignment);
+    buffer->data = aligned_alloc((size_t)alignment, rounded);
+    if (!buffer->data)
+        return fail(err, "out of memory: cannot allocate %" PRId64 " MB", size / MIB);
+    if (size >= MIB)
+        madvise(buffer->data, rounded, MADV_HUGEPAGE);
+    buffer->size = rounded;
+    return true;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,30 @@
+/* Opens a checkpoint folder or a GGUF as a model. Everything but the weights' values is validated here. */
+#ifndef INGOT_CONVERTERS_READER_H
+#define INGOT_CONVERTERS_READER_H
+
+#include "common/reporter.h"
+#include "formats/model/model.h"
+
+enum read_depth {
+    READ_MODEL,
+    READ_CONTAINER,  /* a GGUF of any architecture, to list or copy; a checkpoint is still read whole */
+    READ_VOCABULARY, /* no tensors */
+};
+
+struct read_options {
+    enum read_depth depth;
+    const char *tokenizer_pre; /* names a checkpoint's pre-tokenizer, whatever its structure; may be NULL */
+    const struct reporter *reporter;
+};
+
+/* `model` starts zeroed, and is closed by the caller even on failure. */
+bool model_open(struct model *model, const char *path, const struct read_options *options, struct error *err);
+
+/* The two halves of model_open. */
+bool checkpoint_open(struct model *model, const struct read_options *options, struct error *err);
+bool gguf_open(struct model *model, const struct read_options *options, struct error *err);
+
+/* A checkpoint folder's name, or in a Hugging Face cache the repository's. The caller frees it. */
+char *checkpoint_folder_name(const char *folder);
+
+#endif

@@ -1,0 +1,152 @@
+/* The operations that a forward pass is made of. A device is one table of them, and only it touches a matrix's data. */
+#ifndef INGOT_ENGINE_BACKEND_H
+#define INGOT_ENGINE_BACKEND_H
+
+#include "common/cpu.h"
+#include "common/memory.h"
+#include "formats/model/model.h"
+
+/* Activations: one token in each row. */
+struct matrix {
+    float *data;
+    int64_t rows, columns, stride;
+};
+
+static inline float *matrix_row(struct matrix matrix, int64_t row)
+{
+    return matrix.data + row * matrix.stride;
+}
+
+static inline struct matrix matrix_rows(struct matrix matrix, int64_t first, int64_t count)
+{
+    return (struct matrix){matrix_row(matrix, first), count, matrix.columns, matrix.stride};
+}
+
+static inline struct matrix matrix_columns(struct matrix matrix, int64_t first, int64_t count)
+{
+    return (struct matrix){matrix.data + first, matrix.rows, count, matrix.stride};
+}
+
+enum arithmetic {
+    ARITHMETIC_EXACT,   /* F32 throughout */
+    ARITHMETIC_RUNTIME, /* activations are rounded as llama.cpp rounds them for each weight type */
+};
+
+/* An FFN has the most readers of one input: a router, and two matrices each of routed and shared experts. */
+#define MAX_OPERAND_FORMS 5
+
+/* The input of products. The backend keeps the rounded copies that it makes of it until operand_set is called again. */
+struct operand {
+    struct matrix values;
+    enum arithmetic arithmetic;
+    int form_count;
+    struct operand_form {
+        enum type type;
+        struct buffer rounded;
+    } forms[MAX_OPERAND_FORMS];
+};
+
+static inline void operand_set(struct operand *operand, struct matrix values, enum arithmetic arithmetic)
+{
+    operand->values = values;
+    operand->arithmetic = arithmetic;
+    operand->form_count = 0;
+}
+
+/* out[t][j] = bias[first_row + j] + the dot product of weight row first_row + j with input row t. */
+struct product {
+    const struct view *weights;
+    const struct tensor *bias; /* may be NULL */
+    int64_t first_row;
+    struct matrix out;
+    const int32_t *inputs; /* host memory: which row of the operand is input row t; if NULL, first_input + t */
+    int64_t first_input;
+};
+
+struct norm {
+    const struct tensor *gain, *bias; /* the bias may be NULL; rows wider than the gain are normed piece by piece */
+    bool centred;                     /* a layer norm, not an RMS norm */
+    float epsilon;
+};
+
+/* Row t is at position first_position + t % positions. */
+struct rotation {
+    struct matrix table; /* by position: the cosines of a head's pairs, then their sines */
+    enum rotary_pairs pairs;
+    int64_t first_position, positions;
+};
+
+/* Causal attention within each of `chunks` sequences. The result replaces the queries. */
+struct attention {
+    struct matrix queries, keys, values;
+    int64_t chunks, first_query; /* a chunk's queries are consecutive positions from this one */
+    int head_size, window;       /* a window of 0 is none */
+    float scale;
+};
+
+/* to[t] += the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host memory. */
+struct mixture {
+    const int32_t *starts, *rows;
+    const float *weights;
+};
+
+/* A softmax over one row of logits, gathered a tile at a time. Start from SOFTMAX_EMPTY. */
+struct softmax {
+    double sum;        /* of e^(logit - largest) */
+    double difference; /* the sum of e^(reference logit - reference_largest) * (reference logit - logit) */
+    float largest, reference_largest, target_logit;
+    int32_t top;
+};
+
+#define SOFTMAX_EMPTY ((struct softmax){.largest = -__builtin_inff(), .reference_largest = -__builtin_inff()})
+
+struct logit_tile {
+    struct matrix logits; /* still to be multiplied by `scale` */
+    float scale;
+    int32_t first_token;
+    const int32_t *targets;  /* host memory, one for each row */
+    struct softmax *softmax; /* likewise */
+};
+
+struct backend;
+
+struct backend_ops {
+    /* A matrix in `memory`, whose old contents are lost. */
+    bool (*reserve)(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns, struct matrix *matrix,
+                    struct error *err);
+    void (*release)(struct backend *backend, struct buffer *memory);
+    void (*upload)(struct backend *backend, const float *dense, struct matrix to);
+    void (*download)(struct backend *backend, struct matrix from, float *dense);
+
+    /* out[t] = scale * table[rows[t]] */
+    bool (*look_up)(struct backend *backend, const struct view *table, const int32_t *rows, float scale,
+                    struct matrix out, struct error *err);
+    bool (*normalize)(struct backend *backend, const struct norm *norm, struct matrix in, struct matrix out,
+                      struct error *err);
+    bool (*multiply)(struct backend *backend, struct operand *input, const struct product *products, int count,
+                     struct error *err);
+    void (*rotate)(struct backend *backend, const struct rotation *rotation, struct matrix heads);
+    bool (*attend)(struct backend *backend, const struct attention *attention, struct error *err);
+
+    /* x = activation(x), times `up` unless that has no data. */
+    void (*activate)(struct backend *backend, enum activation activation, struct matrix x, struct matrix up);
+    void (*add)(struct backend *backend, struct matrix from, float scale, struct matrix to);
+    void (*mix)(struct backend *backend, const struct mixture *mixture, struct matrix from, struct matrix to);
+
+    /* Moves the listed rows, which must ascend, to the top. */
+    void (*compact)(struct backend *backend, const int32_t *rows, int64_t count, struct matrix matrix);
+
+    /* Adds a tile to its rows' softmaxes. `reference`, which may be NULL, must have been given this tile already. */
+    void (*score)(struct backend *backend, const struct logit_tile *tile, const struct logit_tile *reference);
+
+    void (*close)(struct backend *backend);
+};
+
+struct backend {
+    const struct backend_ops *ops;
+};
+
+/* Uses as many threads as OpenMP is set to. No result depends on their number. */
+struct backend *cpu_backend_open(enum isa isa);
+
+#endif

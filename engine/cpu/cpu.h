@@ -1,0 +1,34 @@
+/* The CPU backend's state, shared by its files. */
+#ifndef INGOT_ENGINE_CPU_CPU_H
+#define INGOT_ENGINE_CPU_CPU_H
+
+#include "engine/cpu/kernels.h"
+#include "formats/layout/codec.h"
+
+struct worker {
+    struct buffer stored; /* weights as the file has them */
+    struct buffer scratch;
+};
+
+struct cpu_backend {
+    struct backend base;
+    const struct codec *codec;
+    const struct product_kernels *products;
+    const struct attention_kernels *attention;
+    const struct row_kernels *rows;
+    int threads;
+    struct worker *workers;
+    struct buffer vectors[4]; /* gains and biases in use */
+};
+
+static inline struct cpu_backend *cpu_of(struct backend *backend)
+{
+    return (struct cpu_backend *)backend;
+}
+
+/* Decodes a 1-D tensor into `cpu->vectors[slot]`. `*values` is NULL if the tensor is. */
+bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values, struct error *err);
+
+bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count, struct error *err);
+
+#endif

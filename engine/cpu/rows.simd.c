@@ -1,0 +1,110 @@
+/* Kernels that work on one token's row. */
+#include "engine/cpu/kernels.h"
+
+#include "common/simd.h"
+
+#include <math.h>
+
+static void normalize(const float *in, int64_t count, const float *gain, const float *bias, bool centred, float epsilon,
+                      float *out)
+{
+    vfloat sum = v_all(0), squares = v_all(0);
+    for (int64_t i = 0; centred && i < count; i += LANES)
+        sum += v_load_some(in + i, count - i, 0);
+    float mean = v_sum(sum) / (float)count;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vfloat x = v_load_some(in + i, count - i, mean) - mean;
+        squares = v_fma(x, x, squares);
+    }
+    float scale = 1 / sqrtf(v_sum(squares) / (float)count + epsilon);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vfloat x = (v_load_some(in + i, count - i, 0) - mean) * scale * v_load_some(gain + i, count - i, 0);
+        v_store_some(out + i, count - i, bias ? x + v_load_some(bias + i, count - i, 0) : x);
+    }
+}
+
+INLINE void rotate_head(float *head, int pairs, int stride, int partner, const float *table)
+{
+#pragma omp simd
+    for (int i = 0; i < pairs; i++) {
+        float a = head[i * stride], b = head[i * stride + partner], cosine = table[i], sine = table[pairs + i];
+        head[i * stride] = a * cosine - b * sine;
+        head[i * stride + partner] = a * sine + b * cosine;
+    }
+}
+
+static void rotate(float *heads, int64_t count, int head_size, enum rotary_pairs pairs, const float *table)
+{
+    for (int64_t at = 0; at < count; at += head_size)
+        if (pairs == PAIRS_ADJACENT)
+            rotate_head(heads + at, head_size / 2, 2, 1, table);
+        else
+            rotate_head(heads + at, head_size / 2, 1, head_size / 2, table);
+}
+
+/* Both are x * sigmoid(g(x)): tanh's form of GELU has g = 2 sqrt(2 / pi) (x + 0.044715 x^3). */
+static void activate(enum activation activation, float *x, const float *up, int64_t count)
+{
+    for (int64_t i = 0; i < count; i += LANES) {
+        vfloat v = v_load_some(x + i, count - i, 0);
+        vfloat inner = activation == ACTIVATION_GELU ? v * v_fma(v * v, v_all(0.0713548163F), v_all(1.5957691216F)) : v;
+        v /= 1 + v_exp(-inner);
+        v_store_some(x + i, count - i, up ? v * v_load_some(up + i, count - i, 0) : v);
+    }
+}
+
+static void add(const float *from, float scale, int64_t count, float *to)
+{
+    for (int64_t i = 0; i < count; i += LANES)
+        v_store_some(to + i, count - i, v_fma(v_load_some(from + i, count - i, 0), v_all(scale), v_load_some(to + i, count - i, 0)));
+}
+
+/* Returns how much of the earlier sums is left. */
+static double raise_largest(const struct logit_tile *tile, int64_t row)
+{
+    const float *logits = matrix_row(tile->logits, row);
+    struct softmax *softmax = &tile->softmax[row];
+    int64_t count = tile->logits.columns;
+    vfloat lanes = v_all(-INFINITY);
+    for (int64_t i = 0; i < count; i += LANES)
+        lanes = v_max(v_load_some(logits + i, count - i, -INFINITY), lanes);
+    float raw = v_largest(lanes), before = softmax->largest;
+    if (!(raw * tile->scale > before))
+        return 1;
+
+    int32_t at = 0;
+    while (logits[at] != raw)
+        at++;
+    softmax->top = tile->first_token + at;
+    softmax->largest = raw * tile->scale;
+    return exp((double)before - softmax->largest);
+}
+
+static void score(const struct logit_tile *tile, const struct logit_tile *reference, int64_t row)
+{
+    const float *logits = matrix_row(tile->logits, row);
+    struct softmax *softmax = &tile->softmax[row];
+    int64_t count = tile->logits.columns, target = tile->targets[row] - tile->first_token;
+    if (target >= 0 && target < count)
+        softmax->target_logit = logits[target] * tile->scale;
+
+    double kept = raise_largest(tile, row);
+    vfloat sum = v_all(0), difference = v_all(0);
+    for (int64_t i = 0; i < count; i += LANES)
+        sum += v_exp(v_load_some(logits + i, count - i, -INFINITY) * tile->scale - softmax->largest);
+    softmax->sum = softmax->sum * kept + v_sum(sum);
+    if (!reference)
+        return;
+
+    const float *expected = matrix_row(reference->logits, row);
+    float largest = reference->softmax[row].largest;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vfloat weight = v_exp(v_load_some(expected + i, count - i, -INFINITY) * reference->scale - largest);
+        vfloat gap = v_load_some(expected + i, count - i, 0) * reference->scale - v_load_some(logits + i, count - i, 0) * tile->scale;
+        difference = v_fma(weight, gap, difference);
+    }
+    softmax->difference = softmax->difference * exp((double)softmax->reference_largest - largest) + v_sum(difference);
+    softmax->reference_largest = largest;
+}
+
+const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, activate, add, score};

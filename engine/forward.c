@@ -1,0 +1,154 @@
+#include "engine/steps.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+struct engine engine_open(struct backend *backend)
+{
+    return (struct engine){.backend = backend};
+}
+
+static void release_operand(struct backend *backend, struct operand *operand)
+{
+    for (int i = 0; i < MAX_OPERAND_FORMS; i++)
+        backend->ops->release(backend, &operand->forms[i].rounded);
+}
+
+void engine_close(struct engine *engine)
+{
+    struct backend *backend = engine->backend;
+    if (!backend)
+        return;
+    release_operand(backend, &engine->input);
+    release_operand(backend, &engine->inner);
+    backend->ops->release(backend, &engine->normed);
+    backend->ops->release(backend, &engine->wide);
+    backend->ops->release(backend, &engine->update);
+    backend->ops->close(backend);
+    *engine = (struct engine){0};
+}
+
+/* Counting a rounded copy of each operand at up to four bytes a value. */
+int64_t engine_bytes_per_token(const struct hparams *hp)
+{
+    int64_t queries = (int64_t)hp->heads * hp->head_size, keys = (int64_t)hp->kv_heads * hp->head_size;
+    int64_t ff = hp->experts ? MAX(hp->expert_ff, hp->shared_ff) : hp->ff;
+    return 4 * (3 * (int64_t)hp->embd + MAX(queries + 2 * keys, 2 * ff) + MAX(queries, ff));
+}
+
+int64_t pass_bytes_per_token(const struct hparams *hp)
+{
+    return 6 * (int64_t)hp->embd;
+}
+
+static bool make_rope_table(struct pass *pass, struct error *err)
+{
+    const struct rope *rope = &pass->model->hp.rope;
+    if (!OP(pass, reserve, &pass->rope_memory, pass->length, rope->dims, &pass->rope_table, err))
+        return false;
+    int pairs = rope->dims / 2;
+    double frequencies[MAX_HEAD_SIZE / 2];
+    for (int i = 0; i < pairs; i++)
+        frequencies[i] = rope_base_frequency(rope, i) / rope_divisor(rope, i, (int)pass->length);
+    for (int64_t position = 0; position < pass->length; position++) {
+        float row[MAX_HEAD_SIZE];
+        for (int i = 0; i < pairs; i++) {
+            row[i] = (float)(rope->amplitude * cos((double)position * frequencies[i]));
+            row[pairs + i] = (float)(rope->amplitude * sin((double)position * frequencies[i]));
+        }
+        OP(pass, upload, row, matrix_rows(pass->rope_table, position, 1));
+    }
+    return true;
+}
+
+bool pass_open(struct pass *pass, struct engine *engine, const struct model *model, enum arithmetic arithmetic,
+               int64_t length, struct error *err)
+{
+    *pass = (struct pass){.engine = engine, .model = model, .arithmetic = arithmetic, .length = length};
+    if (model_weight(model, T_POSITIONS, NO_LAYER) && length > model->hp.context)
+        return fail(err, "%s: has learned only %d positions; use a context of at most that", model->path, model->hp.context);
+    return !model->hp.rope.dims || make_rope_table(pass, err);
+}
+
+void pass_close(struct pass *pass)
+{
+    if (!pass->engine)
+        return;
+    release_operand(backend_of(pass), &pass->head_input);
+    OP(pass, release, &pass->hidden_memory);
+    OP(pass, release, &pass->rope_memory);
+    *pass = (struct pass){0};
+}
+
+bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix in, struct matrix out, struct error *err)
+{
+    const struct model *model = pass->model;
+    struct norm norm = {model_weight(model, role, layer), model_bias(model, role, layer),
+                        model->arch->keys & KEYS_LAYER_NORM, model->hp.norm_epsilon};
+    return !norm.gain || OP(pass, normalize, &norm, in, out, err);
+}
+
+bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err)
+{
+    struct matrix normed;
+    if (!OP(pass, reserve, &pass->engine->normed, pass->hidden.rows, pass->hidden.columns, &normed, err))
+        return false;
+    operand_set(&pass->engine->input, normed, pass->arithmetic);
+    return step_normalize(pass, norm, layer, pass->hidden, normed, err);
+}
+
+struct product step_product(const struct pass *pass, enum role role, int layer, struct matrix out)
+{
+    return (struct product){model_weight(pass->model, role, layer)->views, model_bias(pass->model, role, layer), .out = out};
+}
+
+bool step_end(struct pass *pass, struct matrix inner, enum role role, int layer, struct error *err)
+{
+    struct matrix update;
+    if (!OP(pass, reserve, &pass->engine->update, pass->hidden.rows, pass->hidden.columns, &update, err))
+        return false;
+    struct product product = step_product(pass, role, layer, update);
+    operand_set(&pass->engine->inner, inner, pass->arithmetic);
+    if (!OP(pass, multiply, &pass->engine->inner, &product, 1, err))
+        return false;
+    OP(pass, add, update, pass->model->hp.residual_scale, pass->hidden);
+    return true;
+}
+
+static bool add_positions(struct pass *pass, const struct tensor *table, struct error *err)
+{
+    int32_t *positions = alloc_zeroed((size_t)pass->length, sizeof *positions);
+    for (int32_t i = 0; i < pass->length; i++)
+        positions[i] = i;
+    struct matrix rows;
+    bool ok = OP(pass, reserve, &pass->engine->update, pass->length, pass->hidden.columns, &rows, err) &&
+              OP(pass, look_up, table->views, positions, 1, rows, err);
+    for (int64_t chunk = 0; ok && chunk < pass->chunks; chunk++)
+        OP(pass, add, rows, 1, matrix_rows(pass->hidden, chunk * pass->length, pass->length));
+    free(positions);
+    return ok;
+}
+
+bool pass_embed(struct pass *pass, const int32_t *tokens, int64_t chunks, struct error *err)
+{
+    const struct model *model = pass->model;
+    const struct tensor *positions = model_weight(model, T_POSITIONS, NO_LAYER);
+    pass->chunks = chunks;
+    pass->live = (struct positions){0, pass->length};
+    return OP(pass, reserve, &pass->hidden_memory, chunks * pass->length, model->hp.embd, &pass->hidden, err) &&
+           OP(pass, look_up, model_weight(model, T_EMBEDDING, NO_LAYER)->views, tokens, model->hp.embedding_scale,
+              pass->hidden, err) &&
+           (!positions || add_positions(pass, positions, err));
+}
+
+bool pass_finish(struct pass *pass, struct error *err)
+{
+    operand_set(&pass->head_input, pass->hidden, pass->arithmetic);
+    return step_normalize(pass, T_OUTPUT_NORM, NO_LAYER, pass->hidden, pass->hidden, err);
+}
+
+bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err)
+{
+    struct product product = {model_head(pass->model)->views, .first_row = first_token, .out = out};
+    return OP(pass, multiply, &pass->head_input, &product, 1, err);
+}

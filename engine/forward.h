@@ -1,0 +1,60 @@
+/* The layer-major forward pass. A wave of equally long chunks goes through one layer before the next, so each weight
+ * is read once a wave, every expert gets a large batch, and memory holds activations and no matrix. */
+#ifndef INGOT_ENGINE_FORWARD_H
+#define INGOT_ENGINE_FORWARD_H
+
+#include "engine/backend.h"
+
+/* Scratch space. Any number of passes may share one engine, a step at a time. */
+struct engine {
+    struct backend *backend;
+    struct buffer normed, wide, update;
+    struct operand input, inner;
+};
+
+/* Takes over the backend. */
+struct engine engine_open(struct backend *backend);
+void engine_close(struct engine *engine);
+
+/* Memory for each token of a wave: in the engine, and in each pass. */
+int64_t engine_bytes_per_token(const struct hparams *hp);
+int64_t pass_bytes_per_token(const struct hparams *hp);
+
+/* The positions of every chunk that a pass still carries. */
+struct positions {
+    int64_t first, count;
+};
+
+/* One model's way through a wave. */
+struct pass {
+    struct engine *engine;
+    const struct model *model;
+    enum arithmetic arithmetic;
+    int64_t length, chunks;
+    struct positions live;
+    struct matrix hidden; /* the residual stream: the live positions of chunk 0, then of chunk 1... */
+    struct matrix rope_table;
+    struct buffer hidden_memory, rope_memory;
+    struct operand head_input;
+};
+
+/* For chunks of `length` tokens. */
+bool pass_open(struct pass *pass, struct engine *engine, const struct model *model, enum arithmetic arithmetic,
+               int64_t length, struct error *err);
+void pass_close(struct pass *pass);
+
+/* Starts a wave of `chunks` chunks. */
+bool pass_embed(struct pass *pass, const int32_t *tokens, int64_t chunks, struct error *err);
+
+/* A layer's two halves. Attention needs every position, and leaves only the `kept` ones, so the last layer
+ * computes no more than is scored. */
+bool pass_attention(struct pass *pass, int layer, struct positions kept, struct error *err);
+bool pass_ffn(struct pass *pass, int layer, struct error *err);
+
+/* Applies the final norm. After it, logits can be asked for. */
+bool pass_finish(struct pass *pass, struct error *err);
+
+/* The logits of tokens from `first_token` on, before they are divided by the model's logit divisor. */
+bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err);
+
+#endif

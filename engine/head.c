@@ -1,0 +1,64 @@
+#include "engine/head.h"
+
+#include "engine/steps.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define TILE_TOKENS 1024
+
+static bool gather_softmaxes(struct pass *passes, int count, bool has_reference, const int32_t *targets,
+                             struct softmax *softmaxes, struct error *err)
+{
+    int64_t rows = passes[0].hidden.rows;
+    int vocabulary = passes[0].model->hp.vocab;
+    struct matrix tiles;
+    if (!OP(passes, reserve, &passes[0].engine->wide, (1 + has_reference) * rows, TILE_TOKENS, &tiles, err))
+        return false;
+
+    for (int32_t first = 0; first < vocabulary; first += TILE_TOKENS) {
+        struct logit_tile reference;
+        for (int p = 0; p < count; p++) {
+            bool compared = has_reference && p > 0;
+            struct logit_tile tile = {
+                .logits = matrix_columns(matrix_rows(tiles, compared * rows, rows), 0, MIN(TILE_TOKENS, vocabulary - first)),
+                .scale = 1 / passes[p].model->hp.logit_divisor,
+                .first_token = first,
+                .targets = targets,
+                .softmax = softmaxes + p * rows,
+            };
+            if (!pass_logits(&passes[p], first, tile.logits, err))
+                return false;
+            OP(passes, score, &tile, compared ? &reference : NULL);
+            if (p == 0)
+                reference = tile;
+        }
+    }
+    return true;
+}
+
+static double log_partition(const struct softmax *softmax)
+{
+    return softmax->largest + log(softmax->sum);
+}
+
+bool head_score(struct pass *passes, int count, bool has_reference, const int32_t *targets,
+                struct token_score *const *scores, struct error *err)
+{
+    int64_t rows = passes[0].hidden.rows;
+    struct softmax *softmaxes = alloc_zeroed((size_t)(count * rows), sizeof *softmaxes);
+    for (int64_t i = 0; i < count * rows; i++)
+        softmaxes[i] = SOFTMAX_EMPTY;
+    bool ok = gather_softmaxes(passes, count, has_reference, targets, softmaxes, err);
+
+    for (int p = 0; ok && p < count; p++)
+        for (int64_t row = 0; row < rows; row++) {
+            const struct softmax *own = &softmaxes[p * rows + row], *reference = &softmaxes[row];
+            double kld = has_reference && p > 0
+                             ? own->difference / reference->sum + log_partition(own) - log_partition(reference)
+                             : 0;
+            scores[p][row] = (struct token_score){log_partition(own) - own->target_logit, kld, own->top};
+        }
+    free(softmaxes);
+    return ok;
+}

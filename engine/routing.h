@@ -1,0 +1,19 @@
+/* Which experts each token goes to, and with what weight. */
+#ifndef INGOT_ENGINE_ROUTING_H
+#define INGOT_ENGINE_ROUTING_H
+
+#include "formats/model/hparams.h"
+
+/* The choices, grouped by expert: those of expert e are starts[e] to starts[e + 1], in the order of their tokens. */
+struct routing {
+    int32_t starts[MAX_EXPERTS + 1];
+    int32_t *tokens;
+    float *weights; /* times the residual scale */
+};
+
+/* From the router's logits, `hp->experts` for each token: a softmax, then the largest few. */
+void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, int64_t tokens);
+
+void routing_free(struct routing *routing);
+
+#endif

@@ -1,0 +1,36 @@
+/* Importance matrices: for each weight matrix, the mean square of every input channel. Both of llama-imatrix's file
+ * formats are read. Values stay on disk until they are asked for. */
+#ifndef INGOT_FORMATS_IMATRIX_H
+#define INGOT_FORMATS_IMATRIX_H
+
+#include "formats/meta.h"
+#include "formats/store.h"
+
+struct imatrix {
+    const struct file *file;
+    struct store store;
+    bool legacy; /* the .dat format, which has no counts */
+    char *dataset;
+    int chunks, entry_count;
+};
+
+struct imatrix_entry {
+    const struct stored_tensor *sums; /* NULL if the weight has no entry */
+    const struct stored_tensor *counts;
+};
+
+/* Opens the file in `files`, and refuses it if any value is negative or not finite. */
+bool imatrix_open(struct imatrix *imatrix, const char *path, struct file_set *files, struct error *err);
+
+/* Looks up a weight by its GGUF name. An entry that does not fit `shape` is an error. */
+bool imatrix_find(const struct imatrix *imatrix, const char *name, const struct shape *shape,
+                  struct imatrix_entry *entry, struct error *err);
+
+/* Reads the `columns` importances of one expert (0 in a plain matrix), scaled to a mean of 1. `*reached` is false,
+ * and `values` is of no use, if calibration sent it no token. */
+bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns, float *values, bool *reached,
+                  struct error *err);
+
+void imatrix_close(struct imatrix *imatrix);
+
+#endif

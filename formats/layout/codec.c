@@ -1,0 +1,3 @@
+#include "formats/layout/codec.h"
+
+ISA_DISPATCH(struct codec, codec)

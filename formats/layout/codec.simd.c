@@ -1,0 +1,86 @@
+#include "formats/layout/codec.h"
+
+#include "common/simd.h"
+#include "formats/layout/unpack.h"
+
+static void decode_blocks(enum type type, const uint8_t *from, int64_t count, float *to)
+{
+    const struct type_traits *traits = &type_traits[type];
+    uint8_t codes[MAX_BLOCK] = {0};
+    float step[MAX_GROUPS] = {0}, offset[MAX_GROUPS] = {0};
+    int zero = traits->levels ? 128 : traits->zero, group_shift = __builtin_ctz((unsigned)traits->group);
+
+    for (int64_t done = 0; done < count; done += MAX_BLOCK) {
+        int size = (int)MIN(MAX_BLOCK, count - done);
+        blocks_unpack(type, from + type_bytes(type, done), size, codes, step, offset);
+        for (int i = 0; traits->levels && i < size; i += (int)sizeof(vint))
+            v_store(codes + i, (vfloat)(v_lookup_bytes(traits->levels, (vint)v_load(codes + i) & 0x0F0F0F0F) ^
+                                        (int32_t)0x80808080));
+        for (int i = 0; i < size; i += 16) {
+            int g = i >> group_shift;
+#pragma omp simd
+            for (int j = i; j < i + 16; j++)
+                to[done + j] = step[g] * (float)(codes[j] - zero) - offset[g];
+        }
+    }
+}
+
+static void decode(enum type type, const void *from, int64_t count, float *to)
+{
+    const uint8_t *bytes = from;
+    int64_t i = 0;
+    switch (type) {
+    case TYPE_F32:
+        memcpy(to, from, (size_t)count * sizeof *to);
+        break;
+    case TYPE_F16:
+        for (; i + LANES <= count; i += LANES)
+            v_store(to + i, v_load_f16(bytes + 2 * i));
+        for (; i < count; i++)
+            to[i] = f16_widen(load_u16(bytes + 2 * i));
+        break;
+    case TYPE_BF16:
+        for (; i < count; i++)
+            to[i] = bf16_widen(load_u16(bytes + 2 * i));
+        break;
+    default:
+        decode_blocks(type, from, count, to);
+    }
+}
+
+static void narrow(enum type type, const float *from, int64_t count, void *to)
+{
+    uint8_t *bytes = to;
+    int64_t i = 0;
+    switch (type) {
+    case TYPE_F16:
+        for (; i + LANES <= count; i += LANES)
+            v_store_f16(bytes + 2 * i, v_load(from + i));
+        for (; i < count; i++)
+            memcpy(bytes + 2 * i, &(uint16_t){f16_narrow(from[i])}, 2);
+        break;
+    case TYPE_BF16:
+        for (; i < count; i++) {
+            uint16_t half = bf16_narrow(from[i]);
+            memcpy(bytes + 2 * i, &half, 2);
+        }
+        break;
+    default:
+        assert(type == TYPE_F32);
+        memcpy(to, from, (size_t)count * sizeof *from);
+    }
+}
+
+/* Magnitudes order as their bits do, with NaN above infinity. */
+static int64_t find_beyond(const float *values, int64_t count, float limit)
+{
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = MAX(largest, float_bits(values[i]) & INT32_MAX);
+    for (int64_t i = 0; largest > float_bits(limit); i++)
+        if ((float_bits(values[i]) & INT32_MAX) > float_bits(limit))
+            return i;
+    return -1;
+}
+
+const struct codec ISA_SYMBOL(codec) = {decode, narrow, blocks_unpack, find_beyond};

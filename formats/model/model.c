@@ -1,0 +1,122 @@
+#include "formats/model/model.h"
+
+#include "common/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct tensor tensor_describe(enum role role, int layer, bool is_bias, const struct hparams *hp)
+{
+    struct tensor tensor = {.role = role, .layer = layer, .is_bias = is_bias, .shape = role_shape(role, is_bias, hp)};
+    const char *suffix = is_bias ? "bias" : "weight";
+    if (layer == NO_LAYER)
+        snprintf(tensor.name, sizeof tensor.name, "%s.%s", role_traits[role].name, suffix);
+    else
+        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.%s", layer, role_traits[role].name, suffix);
+    return tensor;
+}
+
+bool tensor_is_matrix(const struct tensor *tensor)
+{
+    const struct role_traits *traits = &role_traits[tensor->role];
+    return !tensor->is_bias && traits->rows != D_ONE && !traits->keep_f32;
+}
+
+struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count)
+{
+    tensor.views = alloc_zeroed((size_t)view_count, sizeof *tensor.views);
+    tensor.view_count = view_count;
+    APPEND(model->tensors, model->tensor_count, tensor);
+    return &model->tensors[model->tensor_count - 1];
+}
+
+void model_index(struct model *model)
+{
+    free(model->by_role);
+    model->by_role = alloc_zeroed((size_t)model->hp.layers + 1, sizeof *model->by_role);
+    for (int i = 0; i < model->tensor_count; i++) {
+        const struct tensor *tensor = &model->tensors[i];
+        model->by_role[tensor->layer + 1][tensor->role][tensor->is_bias] = i + 1;
+    }
+}
+
+static int by_layer_and_name(const void *a, const void *b)
+{
+    const struct tensor *x = a, *y = b;
+    return x->layer != y->layer ? x->layer - y->layer : strcmp(x->name, y->name);
+}
+
+void model_sort(struct model *model)
+{
+    if (model->tensor_count)
+        qsort(model->tensors, (size_t)model->tensor_count, sizeof *model->tensors, by_layer_and_name);
+    model_index(model);
+}
+
+void model_prune(struct model *model, const bool pruned[MAX_LAYERS])
+{
+    struct hparams *hp = &model->hp;
+    int new_layer[MAX_LAYERS], layers = 0, kept = 0;
+    for (int layer = 0; layer < hp->layers; layer++) {
+        new_layer[layer] = layers;
+        hp->sliding[layers] = hp->sliding[layer];
+        layers += !pruned[layer];
+    }
+    hp->layers = layers;
+
+    for (int i = 0; i < model->tensor_count; i++) {
+        struct tensor old = model->tensors[i];
+        if (old.layer != NO_LAYER && pruned[old.layer]) {
+            free(old.views);
+            continue;
+        }
+        struct tensor *tensor = &model->tensors[kept++];
+        *tensor = tensor_describe(old.role, old.layer == NO_LAYER ? NO_LAYER : new_layer[old.layer], old.is_bias, hp);
+        tensor->views = old.views;
+        tensor->view_count = old.view_count;
+    }
+    model->tensor_count = kept;
+    model_index(model);
+}
+
+static const struct tensor *find(const struct model *model, enum role role, int layer, bool is_bias)
+{
+    int number = model->by_role[layer + 1][role][is_bias];
+    return number ? &model->tensors[number - 1] : NULL;
+}
+
+const struct tensor *model_weight(const struct model *model, enum role role, int layer)
+{
+    return find(model, role, layer, false);
+}
+
+const struct tensor *model_bias(const struct model *model, enum role role, int layer)
+{
+    return find(model, role, layer, true);
+}
+
+const struct tensor *model_head(const struct model *model)
+{
+    const struct tensor *output = model_weight(model, T_OUTPUT, NO_LAYER);
+    return output ? output : model_weight(model, T_EMBEDDING, NO_LAYER);
+}
+
+bool model_is_quantized(const struct model *model)
+{
+    for (int i = 0; i < model->tensor_count; i++)
+        if (type_is_quantized(tensor_type(&model->tensors[i])))
+            return true;
+    return false;
+}
+
+void model_close(struct model *model)
+{
+    for (int i = 0; i < model->tensor_count; i++)
+        free(model->tensors[i].views);
+    free(model->tensors);
+    free(model->by_role);
+    free(model->path);
+    meta_free(&model->meta);
+    file_set_close(&model->files);
+    *model = (struct model){0};
+}

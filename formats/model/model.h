@@ -1,0 +1,78 @@
+/* The one description of a model that every reader yields and that writers and the engine consume. */
+#ifndef INGOT_FORMATS_MODEL_MODEL_H
+#define INGOT_FORMATS_MODEL_MODEL_H
+
+#include "formats/gguf.h"
+#include "formats/model/arch.h"
+#include "formats/model/view.h"
+
+/* The numbers are GGUF's and SentencePiece's. */
+enum token_type { TOKEN_NORMAL = 1, TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_USER_DEFINED, TOKEN_UNUSED, TOKEN_BYTE };
+
+#define SPACE_MARK "\xE2\x96\x81" /* U+2581, a space in a SentencePiece token */
+
+/* Names and shapes are GGUF's, whatever the source. */
+struct tensor {
+    char name[GGUF_MAX_NAME + 1];
+    enum role role;
+    int layer;
+    bool is_bias;
+    struct shape shape;
+
+    /* Equal slices that together hold the tensor: one for each expert, otherwise one in all. */
+    struct view *views;
+    int view_count;
+};
+
+/* A model holds pointers into itself, so it must not be moved once it is open. */
+struct model {
+    char *path;
+    bool is_checkpoint;
+    struct file_set files;
+
+    const struct arch *arch; /* NULL if only the container was read; then `hp` and the roles are empty too */
+    struct hparams hp;
+
+    /* The vocabulary is here, under GGUF's `tokenizer.*` keys. A checkpoint has only those and `general.*`. */
+    struct meta meta;
+
+    struct tensor *tensors;
+    int tensor_count;
+    int (*by_role)[ROLE_COUNT][2]; /* [layer + 1][role][is_bias]: 1 + the index of the tensor */
+};
+
+/* Fills in the name, role, layer and shape; the views are left to the caller. */
+struct tensor tensor_describe(enum role role, int layer, bool is_bias, const struct hparams *hp);
+
+/* Whether output types apply to it. The others are vectors and small matrices that runtimes want in F32. */
+bool tensor_is_matrix(const struct tensor *tensor);
+
+static inline enum type tensor_type(const struct tensor *tensor)
+{
+    return tensor->views[0].type;
+}
+
+/* Adds a tensor with `view_count` zeroed views. It moves the tensors before it. */
+struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count);
+
+/* Builds `by_role`. Call it after any change to the tensors. */
+void model_index(struct model *model);
+
+/* Orders the tensors by layer and then name, as llama.cpp's tools do, and indexes them. */
+void model_sort(struct model *model);
+
+/* Removes the layers marked in `pruned` and renumbers the rest. */
+void model_prune(struct model *model, const bool pruned[MAX_LAYERS]);
+
+/* These return NULL for a tensor that the model does not have. */
+const struct tensor *model_weight(const struct model *model, enum role role, int layer);
+const struct tensor *model_bias(const struct model *model, enum role role, int layer);
+
+/* The output matrix, which is the embedding if the two are tied. */
+const struct tensor *model_head(const struct model *model);
+
+bool model_is_quantized(const struct model *model);
+
+void model_close(struct model *model);
+
+#endif

@@ -1,0 +1,39 @@
+/* What the solver knows about a type: the values it can hold, and how hard to search among them. */
+#ifndef INGOT_QUANT_GRID_H
+#define INGOT_QUANT_GRID_H
+
+#include "formats/layout/planar.h"
+
+/* `count` evenly spaced distances, in steps of the grid, by which an extreme weight may lie past the end of the grid. */
+struct overshoots {
+    int count;
+    float first, last;
+};
+
+struct search {
+    /* A symmetric grid puts the largest weight at its low end (`main`) or at its high end (`flipped`). An affine grid
+     * tries every pair of `main` overshoots, one for each end. */
+    struct overshoots main, flipped;
+    int refits;
+
+    /* A weight's error counts (1 + emphasis * (weight / rms)^2)^(1/2) times its importance. */
+    float emphasis;
+
+    /* Least squares shrinks weights, and that bias adds up over layers as noise does not. This share of it is undone. */
+    float unshrink;
+};
+
+struct grid {
+    int group, groups; /* weights that share a scale; groups in a block */
+    bool affine, has_table;
+    float low, high;                /* the extreme levels */
+    float levels[16], midpoints[4][8]; /* of a table; the midpoints are in the order of a binary search */
+    int zero;
+    float scale_low, scale_high; /* the range of a block's integer sub-scales */
+    int scale_zero;
+    struct search search;
+};
+
+struct grid grid_for(enum type type, bool has_importance);
+
+#endif

@@ -1,0 +1,37 @@
+/* A job, fixed in full before a byte is written: every tensor's type, file and offset. */
+#ifndef INGOT_QUANT_PLAN_H
+#define INGOT_QUANT_PLAN_H
+
+#include "common/cpu.h"
+#include "common/reporter.h"
+#include "converters/gguf/writer.h"
+#include "quant/importance.h"
+#include "quant/recipe.h"
+
+/* Arrays follow the model's tensors. */
+struct plan {
+    const struct model *model;
+    enum type *wanted; /* differs from the placement's type where the row forced a fallback */
+    struct placement *placements;
+    struct imatrix_entry *entries;
+    struct gguf_writer writer;
+
+    struct coverage {
+        int matrices, matrices_covered; /* to be quantized; of those, with an imatrix entry */
+        int experts, experts_reached;   /* in the covered matrices */
+    } coverage;
+};
+
+/* Chooses the types, and records them in the model's metadata. `importance` must outlive the plan. */
+bool plan_choose_types(struct plan *plan, struct model *model, const struct recipe *recipe,
+                       const struct importance *importance, struct error *err);
+
+/* Fixes files and offsets. The metadata must not change after this. */
+bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err);
+
+/* Streams the model into the output and commits it. A failure leaves no file. */
+bool plan_run(struct plan *plan, enum isa isa, const struct reporter *reporter, struct error *err);
+
+void plan_free(struct plan *plan);
+
+#endif

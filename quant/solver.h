@@ -1,0 +1,25 @@
+/* The one quantizer: fits scales to a type's grid, snaps them to their stored precision and assigns codes. */
+#ifndef INGOT_QUANT_SOLVER_H
+#define INGOT_QUANT_SOLVER_H
+
+#include "common/cpu.h"
+#include "formats/layout/types.h"
+
+/* Batches of this many rows fill the lanes of every target. */
+#define SOLVER_ROWS 16
+
+#define SOLVER_TYPES(X) X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_NL) X(IQ4_XS)
+
+struct solver {
+    /* Encodes a row-major matrix of finite weights, none beyond F16_MAX. `importance` has a value for each column,
+     * with a mean of 1, or is NULL. A row's bytes depend on no other row and not on the target. */
+    void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns, const float *importance,
+                   uint8_t *out);
+};
+
+const struct solver *solver_for(enum isa isa);
+
+/* The float types and those of the solver. */
+bool type_is_encodable(enum type type);
+
+#endif

@@ -1,0 +1,185 @@
+/* One matrix row in each lane: rows are transposed on the way in, solved block by block, and transposed back as bytes. */
+#include "quant/solver.h"
+
+#include "quant/solver_fit.h"
+
+/* Errors in a column that calibration never excited still count this much. */
+#define IMPORTANCE_FLOOR 1e-4F
+
+/* The stored fields of up to MAX_BLOCK columns. */
+struct solution {
+    vfloat d[MAX_GROUPS / 2][2];    /* of each block: d, dmin */
+    vint scales[2 * MAX_GROUPS];    /* of a block that has them: the scales, then the mins */
+    vint codes[MAX_BLOCK];
+};
+
+/* Sums that compare a block's weights x with their stored values y. */
+struct agreement {
+    vfloat xx, xy, yy;
+};
+
+static void load_columns(const float *weights, int64_t rows, int64_t stride, int count, vfloat *x)
+{
+    for (int column = 0; column < count; column += LANES) {
+        vfloat tile[LANES];
+        UNROLL
+        for (int row = 0; row < LANES; row++)
+            tile[row] = v_load(weights + MIN(row, rows - 1) * stride + column);
+        v_transpose(tile);
+        memcpy(x + column, tile, sizeof tile);
+    }
+}
+
+static void weigh_columns(const struct grid *grid, const vfloat *x, const float *importance, int count, vfloat *w)
+{
+    vfloat squares[4] = {v_all(0), v_all(0), v_all(0), v_all(0)};
+    for (int i = 0; i < count; i += 4)
+        for (int j = 0; j < 4; j++)
+            squares[j] = v_fma(x[i + j], x[i + j], squares[j]);
+    vfloat total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    vfloat emphasis = grid->search.emphasis * (float)count / (total + NEGLIGIBLE * NEGLIGIBLE);
+    for (int i = 0; i < count; i++)
+        w[i] = v_sqrt(v_fma(x[i] * x[i], emphasis, v_all(1))) * (importance ? importance[i] + IMPORTANCE_FLOOR : 1);
+}
+
+/* To F16. Among subnormals it rounds away from zero, since a scale that is too small would clip its block. */
+INLINE vfloat snap_scale(vfloat scale)
+{
+    vfloat nudge = (vfloat)(((vint)scale & INT32_MIN) | (vint)v_all(0x1p-25F));
+    scale = v_if_less(v_abs(scale), v_all(0x1p-20F), scale + nudge, scale);
+    return v_round_f16(v_clamp(scale, -F16_MAX, F16_MAX));
+}
+
+INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step,
+                         vfloat offset, vint *codes, struct agreement *sums)
+{
+    vfloat inverse = reciprocal(step);
+    for (int i = 0; i < grid->group; i++) {
+        vfloat x = group->x[i], t = (x + offset) * inverse, level = nearest_level(grid, kind, t);
+        codes[i] = kind == TABLE ? table_index(grid, t) : v_int(level) + grid->zero;
+        vfloat y = v_fma(step, level, -offset), wx = group->w[i] * x;
+        sums->xx = v_fma(wx, x, sums->xx);
+        sums->xy = v_fma(wx, y, sums->xy);
+        sums->yy = v_fma(group->w[i] * y, y, sums->yy);
+    }
+}
+
+/* With the codes fixed, the factor on the whole block between the one of least error and the one without bias. */
+INLINE vfloat block_gain(const struct grid *grid, struct agreement sums)
+{
+    vfloat least_squares = sums.xy / sums.yy, unbiased = sums.xx / sums.xy;
+    vfloat gain = v_fma(unbiased - least_squares, v_all(grid->search.unshrink), least_squares);
+    return v_if_less(v_abs(gain - 1), v_all(0.5F), gain, v_all(1));
+}
+
+INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w, vfloat stored[2],
+                        vint *scales, vint *codes)
+{
+    struct group groups[MAX_GROUPS];
+    struct fit fits[MAX_GROUPS];
+    vfloat d = v_all(0), dmin = v_all(0);
+    for (int g = 0; g < grid->groups; g++) {
+        group_prepare(grid, kind, x + g * grid->group, w + g * grid->group, &groups[g]);
+        fits[g] = fit_group(grid, kind, &groups[g]);
+        d = larger_magnitude(d, fits[g].step);
+        dmin = larger_magnitude(dmin, fits[g].offset);
+    }
+
+    float extreme = grid->groups == 1 ? 1 : kind == AFFINE ? grid->scale_high : grid->scale_low;
+    d = snap_scale(d / extreme);
+    dmin = snap_scale(dmin / extreme);
+    struct agreement sums = {v_all(0), v_all(0), v_all(0)};
+    for (int g = 0; g < grid->groups; g++) {
+        struct fit integers = {.step = v_all(1), .offset = v_all(1)};
+        if (grid->groups > 1)
+            integers = snap_group(grid, kind, &groups[g], fits[g], d, dmin);
+        scales[g] = v_int(integers.step) + grid->scale_zero;
+        scales[grid->groups + g] = v_int(integers.offset);
+        assign_codes(grid, kind, &groups[g], d * integers.step, dmin * integers.offset, codes + g * grid->group, &sums);
+    }
+
+    vfloat gain = block_gain(grid, sums);
+    stored[0] = v_clamp(d * gain, -F16_MAX, F16_MAX);
+    stored[1] = v_clamp(grid->groups == 1 ? -dmin * gain : dmin * gain, -F16_MAX, F16_MAX);
+}
+
+static void solve_columns(const struct grid *grid, const vfloat *x, const vfloat *w, int count, struct solution *out)
+{
+    int size = grid->group * grid->groups;
+    for (int at = 0; at < count; at += size)
+        if (grid->affine)
+            solve_block(grid, AFFINE, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
+        else if (grid->has_table)
+            solve_block(grid, TABLE, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
+        else
+            solve_block(grid, SYMMETRIC, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
+}
+
+/* `count` values of each lane become that row's bytes, padded with zeros to whole vectors. */
+static void rows_of_bytes(const vint *values, int count, uint8_t rows[LANES][MAX_BLOCK])
+{
+    for (int at = 0; at < count; at += 4 * LANES) {
+        vfloat tile[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            const vuint *four = (const vuint *)values + at + 4 * i;
+            tile[i] = at + 4 * i < count ? (vfloat)(four[0] | four[1] << 8 | four[2] << 16 | four[3] << 24) : v_all(0);
+        }
+        v_transpose(tile);
+        UNROLL
+        for (int row = 0; row < LANES; row++)
+            v_store(rows[row] + at, tile[row]);
+    }
+}
+
+INLINE void pack_rows(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out,
+                      int64_t row_bytes)
+{
+    const struct type_traits *traits = &type_traits[type];
+    uint8_t codes[LANES][MAX_BLOCK], scales[LANES][MAX_BLOCK];
+    rows_of_bytes(solution->codes, count, codes);
+    if (traits->block > traits->group)
+        rows_of_bytes(solution->scales, 2 * traits->block / traits->group, scales);
+
+    for (int block = 0; block < count / traits->block; block++) {
+        uint16_t d[2][LANES];
+        v_store_f16(d[0], solution->d[block][0]);
+        v_store_f16(d[1], solution->d[block][1]);
+        for (int row = 0; row < rows; row++)
+            planar_pack(type, (uint16_t[]){d[0][row], d[1][row]}, scales[row], codes[row] + block * traits->block,
+                        out + row * row_bytes + block * traits->bytes);
+    }
+}
+
+static void pack(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out, int64_t row_bytes)
+{
+#define PACK(name)    \
+    case TYPE_##name: \
+        pack_rows(TYPE_##name, solution, count, rows, out, row_bytes); \
+        break;
+
+    switch (type) {
+        SOLVER_TYPES(PACK)
+    default:
+        assert(!"not a type of the solver");
+    }
+}
+
+static void encode(enum type type, const float *weights, int64_t rows, int64_t columns, const float *importance,
+                   uint8_t *out)
+{
+    const struct grid grid = grid_for(type, importance != NULL);
+    int64_t row_bytes = type_bytes(type, columns);
+    for (int64_t row = 0; row < rows; row += LANES)
+        for (int64_t column = 0; column < columns; column += MAX_BLOCK) {
+            vfloat x[MAX_BLOCK], w[MAX_BLOCK];
+            struct solution solution;
+            int count = (int)MIN(MAX_BLOCK, columns - column);
+            load_columns(weights + row * columns + column, rows - row, columns, count, x);
+            weigh_columns(&grid, x, importance ? importance + column : NULL, count, w);
+            solve_columns(&grid, x, w, count, &solution);
+            pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column), row_bytes);
+        }
+}
+
+const struct solver ISA_SYMBOL(solver) = {encode};

@@ -1,0 +1,212 @@
+/* Fitting one group of weights to a grid, for quant/solver.simd.c. Each lane is a different matrix row, and nothing
+ * crosses lanes: read every `vfloat` as a scalar. A weight x is stored as step * level - offset. */
+#ifndef INGOT_QUANT_SOLVER_FIT_H
+#define INGOT_QUANT_SOLVER_FIT_H
+
+#include "common/simd.h"
+#include "quant/grid.h"
+
+#include <math.h>
+
+#define MAX_GROUP 32
+
+/* Anything smaller is far below what an F16 scale can tell from zero. */
+#define NEGLIGIBLE 1e-12F
+
+/* The solver is compiled once for each of these. */
+enum grid_kind { SYMMETRIC, AFFINE, TABLE };
+
+struct group {
+    const vfloat *x, *w;      /* the weights, and how much each one's error counts */
+    vfloat total, mean;       /* the sum of w; the weighted mean of x on an affine grid, else 0 */
+    vfloat spread;            /* the sum of w * (x - mean)^2 */
+    vfloat least, greatest;
+    vfloat centred[MAX_GROUP];
+};
+
+struct fit {
+    vfloat error, step, offset;
+};
+
+/* Sums over a group's rounding errors e, measured in steps. */
+struct residuals {
+    vfloat we, wee, wex;
+};
+
+INLINE vfloat reciprocal(vfloat v)
+{
+    return v_if_less(v_abs(v), v_all(NEGLIGIBLE), v_all(0), 1 / v);
+}
+
+INLINE vfloat larger_magnitude(vfloat a, vfloat b)
+{
+    return v_if_less(v_abs(a), v_abs(b), b, a);
+}
+
+INLINE vint table_index(const struct grid *grid, vfloat t)
+{
+    vint index = -(t > v_all(grid->midpoints[0][0]));
+    UNROLL
+    for (int depth = 1; depth < 4; depth++)
+        index = index + index - (t > v_lookup8(grid->midpoints[depth], index));
+    return index;
+}
+
+INLINE vfloat nearest_level(const struct grid *grid, enum grid_kind kind, vfloat t)
+{
+    return kind == TABLE ? v_lookup(grid->levels, table_index(grid, t)) : v_round(v_clamp(t, grid->low, grid->high));
+}
+
+INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w,
+                          struct group *group)
+{
+    vfloat total = v_all(0), moment = v_all(0), spread = v_all(0), least = x[0], greatest = x[0];
+    for (int i = 0; i < grid->group; i++) {
+        total += w[i];
+        moment = v_fma(w[i], x[i], moment);
+        least = v_min(x[i], least);
+        greatest = v_max(x[i], greatest);
+    }
+    vfloat mean = kind == AFFINE ? moment / total : v_all(0);
+    for (int i = 0; i < grid->group; i++) {
+        vfloat centred = group->centred[i] = x[i] - mean;
+        spread = v_fma(w[i] * centred, centred, spread);
+    }
+    group->x = x;
+    group->w = w;
+    group->total = total;
+    group->mean = mean;
+    group->spread = spread;
+    group->least = least;
+    group->greatest = greatest;
+}
+
+/* Rounds (x - mean) * inverse + centre to the grid. Summing errors, and not levels, keeps their small differences
+ * clear of the rounding of large sums. */
+INLINE struct residuals round_group(const struct grid *grid, enum grid_kind kind, const struct group *group,
+                                    vfloat inverse, vfloat centre)
+{
+    struct residuals sum = {v_all(0), v_all(0), v_all(0)};
+    for (int first = 0; first < grid->group; first += 8) {
+        UNROLL
+        for (int i = first; i < first + 8; i++) {
+            vfloat x = group->centred[i];
+            vfloat t = kind == AFFINE ? v_fma(x, inverse, centre) : x * inverse;
+            vfloat e = t - nearest_level(grid, kind, t), we = group->w[i] * e;
+            sum.we = kind == AFFINE ? sum.we + we : sum.we;
+            sum.wee = v_fma(we, e, sum.wee);
+            sum.wex = v_fma(we, x, sum.wex);
+        }
+    }
+    return sum;
+}
+
+/* The error of exactly this step and offset. */
+INLINE vfloat stored_error(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step,
+                           vfloat offset)
+{
+    vfloat inverse = reciprocal(step), shift = group->mean + offset;
+    vfloat error = round_group(grid, kind, group, inverse, shift * inverse).wee * step * step;
+    return v_if_less(v_all(0), v_abs(inverse), error, v_fma(group->total * shift, shift, group->spread));
+}
+
+INLINE void keep_better(struct fit *best, struct fit other)
+{
+    best->step = v_if_less(other.error, best->error, other.step, best->step);
+    best->offset = v_if_less(other.error, best->error, other.offset, best->offset);
+    best->error = v_min(other.error, best->error);
+}
+
+/* Rounds as a starting point says, then regresses the weights on the levels they got. */
+INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step,
+                           vfloat offset)
+{
+    vfloat inverse = reciprocal(step), centre = (group->mean + offset) * inverse;
+    struct residuals sum = round_group(grid, kind, group, inverse, centre);
+
+    /* Variances and covariance, in steps, of the targets t, the errors e and the levels t - e. */
+    vfloat mean_error = kind == AFFINE ? sum.we / group->total : v_all(0);
+    vfloat tt = group->spread * inverse * inverse, te = sum.wex * inverse, ee = sum.wee - sum.we * mean_error;
+    vfloat per_level = 1 / (tt - 2 * te + ee);
+    vfloat slope = (tt - te) * per_level, error = (tt * ee - te * te) * per_level;
+
+    /* If nearly all weights got one level the slope means nothing, and the starting step stands. */
+    vfloat stray = v_abs(slope - 1.25F);
+    slope = v_if_less(stray, v_all(0.75F), slope, v_all(1));
+    error = v_if_less(stray, v_all(0.75F), error, ee);
+
+    struct fit fit = {error * step * step, step * slope, v_all(0)};
+    if (kind == AFFINE)
+        fit.offset = v_fma(fit.step, centre - mean_error, -group->mean);
+    if (kind == AFFINE && grid->groups > 1) { /* integer mins are unsigned */
+        vfloat lost = v_min(fit.offset, v_all(0));
+        fit.error = v_fma(group->total * lost, lost, fit.error);
+        fit.offset -= lost;
+    }
+    return fit;
+}
+
+INLINE float overshoot(struct overshoots range, int i)
+{
+    return range.count > 1 ? range.first + (range.last - range.first) * (float)i / (float)(range.count - 1) : range.first;
+}
+
+INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const struct group *group, struct fit *best)
+{
+    const struct search *search = &grid->search;
+    vfloat peak = larger_magnitude(group->least, group->greatest);
+    float spacing = kind == TABLE ? (grid->high - grid->low) / 15 : 1;
+    for (int i = 0; i < search->main.count + search->flipped.count; i++) {
+        float level = i < search->main.count ? grid->low - spacing * overshoot(search->main, i)
+                                             : grid->high + spacing * overshoot(search->flipped, i - search->main.count);
+        keep_better(best, fit_from(grid, kind, group, peak * (1 / level), v_all(0)));
+    }
+}
+
+INLINE void try_affine(const struct grid *grid, const struct group *group, struct fit *best)
+{
+    struct overshoots range = grid->search.main;
+    vfloat least = grid->groups > 1 ? v_min(group->least, v_all(0)) : group->least;
+    for (int i = 0; i < range.count; i++)
+        for (int j = 0; j < range.count; j++) {
+            float below = overshoot(range, i), above = overshoot(range, j);
+            vfloat step = (group->greatest - least) * (1 / (grid->high + below + above));
+            keep_better(best, fit_from(grid, AFFINE, group, step, -v_fma(step, v_all(below), least)));
+        }
+}
+
+/* The best step and offset as real numbers. */
+INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const struct group *group)
+{
+    struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
+    if (kind == AFFINE)
+        try_affine(grid, group, &best);
+    else
+        try_symmetric(grid, kind, group, &best);
+    for (int i = 0; i < grid->search.refits; i++)
+        keep_better(&best, fit_from(grid, kind, group, best.step, best.offset));
+    return best;
+}
+
+/* The best of the integer multiples of `d` and `dmin` next to a fit. The result's step and offset are those integers. */
+INLINE struct fit snap_group(const struct grid *grid, enum grid_kind kind, const struct group *group, struct fit fit,
+                             vfloat d, vfloat dmin)
+{
+    struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
+    vfloat scale_below = v_round(v_clamp(fit.step * reciprocal(d) - 0.5F, grid->scale_low, grid->scale_high - 1));
+    vfloat mean_level = (group->mean + fit.offset) * reciprocal(fit.step), per_min = reciprocal(dmin);
+    for (int i = 0; i < 2; i++) {
+        vfloat scale = scale_below + (float)i, step = d * scale;
+
+        /* A changed step would move the group's mean, so the offset follows it. */
+        vfloat offset = v_fma(step - fit.step, mean_level, fit.offset);
+        vfloat min_below = kind == AFFINE ? v_round(v_clamp(offset * per_min - 0.5F, 0, grid->scale_high - 1)) : v_all(0);
+        for (int j = 0; j < (kind == AFFINE ? 2 : 1); j++) {
+            vfloat min = min_below + (float)j;
+            keep_better(&best, (struct fit){stored_error(grid, kind, group, step, dmin * min), scale, min});
+        }
+    }
+    return best;
+}
+
+#endif

@@ -1,0 +1,116 @@
+#include "tools/command.h"
+
+#include "tools/console.h"
+
+#include <errno.h>
+#include <omp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#define MAX_THREADS 4096
+
+struct common_values {
+    int threads;
+    bool json, help, version;
+    const char *isa, *tokenizer_pre;
+};
+
+#define AT(field) offsetof(struct common_values, field)
+
+/* clang-format off */
+static const struct option common_options[] = {
+    {"--tokenizer-pre", OPTION_TEXT, "NAME", AT(tokenizer_pre), "name a checkpoint's pre-tokenizer when it is not recognised"},
+    {"-t|--threads",    OPTION_INT,  "N",    AT(threads),       "threads to use (default: every CPU)"},
+    {"--isa",           OPTION_TEXT, "NAME", AT(isa),           "force plain, wide, avx2, avx512 or avx512bf16"},
+    {"--json",          OPTION_FLAG, NULL,   AT(json),          "print the result as JSON"},
+    {"-h|--help",       OPTION_FLAG, NULL,   AT(help),          "print this text"},
+    {"--version",       OPTION_FLAG, NULL,   AT(version),       "print the version"},
+    {0},
+};
+/* clang-format on */
+
+bool session_set_threads(int threads, struct error *err)
+{
+    if (threads > MAX_THREADS)
+        return fail_usage(err, "%d threads are past the limit of %d", threads, MAX_THREADS);
+    if (threads > 0)
+        omp_set_num_threads(threads);
+    return true;
+}
+
+bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,
+                        struct error *err)
+{
+    return model_open(model, path, &(struct read_options){depth, session->tokenizer_pre, &session->reporter}, err);
+}
+
+bool session_make_room(const struct session *session)
+{
+    struct console *console = session->reporter.context;
+    console_clear_bar(console);
+    return console->is_terminal;
+}
+
+void print_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    putchar('\n');
+    json_decref(value);
+}
+
+void print_text(struct span text, int width)
+{
+    struct text safe = {0};
+    text_add_printable(&safe, text);
+    printf("%-*s", width, safe.data);
+    text_free(&safe);
+}
+
+static void prepare_process(void)
+{
+    /* Every shard stays open, and a file-size limit should be an error that we can clean up after. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static bool run(const struct command *command, const struct option_table *tables, const struct common_values *common,
+                struct session *session, struct error *err)
+{
+    session->json = common->json;
+    session->tokenizer_pre = common->tokenizer_pre;
+    if (common->isa && !isa_parse(common->isa, &session->isa, err))
+        return false;
+    if (common->help) {
+        printf("Usage: %s %s\n\nOptions:\n", command->name, command->usage);
+        options_print_help(tables);
+        return true;
+    }
+    if (common->version) {
+        printf("%s %s (%s)\n", command->name, INGOT_VERSION, isa_name(session->isa));
+        return true;
+    }
+    prepare_process();
+    return session_set_threads(common->threads, err) && command->run(session, command->tables[0].values, err);
+}
+
+int command_main(const struct command *command, int argc, char **argv)
+{
+    struct common_values common = {0};
+    struct option_table tables[4] = {command->tables[0], command->tables[1]};
+    tables[command->tables[1].options ? 2 : 1] = (struct option_table){common_options, &common};
+
+    struct console console = console_open(command->name);
+    struct session session = {.isa = isa_best(), .reporter = console_reporter(&console)};
+    struct error err;
+    bool ok = options_parse(argc, argv, tables, &session.words, &err) && run(command, tables, &common, &session, &err) &&
+              ((fflush(stdout) == 0 && !ferror(stdout)) || fail(&err, "cannot write the result: %s", strerror(errno)));
+    if (!ok)
+        console_error(&console, &err);
+    options_free(tables);
+    free(session.words.words);
+    return !ok ? (err.usage ? EXIT_USAGE : EXIT_FAILED) : session.gate_missed ? EXIT_GATE_MISSED : EXIT_OK;
+}

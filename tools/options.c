@@ -1,0 +1,167 @@
+#include "tools/options.h"
+
+#include "common/memory.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+bool parse_int(const char *text, int *value)
+{
+    char *end;
+    errno = 0;
+    long parsed = strtol(text, &end, 10);
+    *value = (int)parsed;
+    return *text && !*end && !errno && parsed == *value;
+}
+
+static bool parse_real(const char *text, double *value)
+{
+    char *end;
+    *value = strtod(text, &end);
+    return *text && !*end && isfinite(*value) && *value >= 0;
+}
+
+/* K, M, G and T are decimal, as in llama.cpp's tools; KiB, MiB, GiB and TiB are binary. */
+static bool parse_size(const char *text, int64_t *bytes)
+{
+    static const char units[] = "KkMmGgTt";
+    char *end;
+    double size = strtod(text, &end);
+    const char *unit = *end ? strchr(units, *end) : NULL, *rest = end + (unit != NULL);
+    bool binary = unit && strcasecmp(rest, "iB") == 0;
+    if (unit)
+        size *= pow(binary ? 1024 : 1000, 1 + ((unit - units) >> 1));
+    if (end == text || !(size >= 0 && size < 1e18) || (*rest && !binary && strcasecmp(rest, "B") != 0))
+        return false;
+    *bytes = (int64_t)size;
+    return true;
+}
+
+static bool store(const struct option *option, void *field, const char *name, const char *value, struct error *err)
+{
+    switch (option->kind) {
+    case OPTION_FLAG:
+        *(bool *)field = true;
+        return true;
+    case OPTION_TEXT:
+        *(const char **)field = value;
+        return true;
+    case OPTION_LIST: {
+        struct word_list *list = field;
+        APPEND(list->words, list->count, value);
+        return true;
+    }
+    case OPTION_INT:
+        return parse_int(value, field) || fail_usage(err, "%s: '%s' is not a whole number", name, value);
+    case OPTION_REAL:
+        return parse_real(value, field) || fail_usage(err, "%s: '%s' is not a number of 0 or more", name, value);
+    case OPTION_SIZE:
+        return parse_size(value, field) || fail_usage(err, "%s: '%s' is not a size such as 500M or 4G", name, value);
+    default:
+        return true;
+    }
+}
+
+static const struct option *find(const struct option_table *tables, const char *name, void **field)
+{
+    for (; tables->options; tables++)
+        for (const struct option *option = tables->options; option->names; option++)
+            if (choices_have(option->names, span_of(name))) {
+                *field = (char *)tables->values + option->offset;
+                return option;
+            }
+    return NULL;
+}
+
+/* Takes the option at `argv[*at]`, and its value if it has one. */
+static bool take_option(char **argv, int *at, const struct option_table *tables, struct error *err)
+{
+    const char *word = argv[*at], *equals = strchr(word, '='), *next = argv[*at + 1];
+    char name[CHOICE_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    for (char *c = name; (c = strchr(c, '_'));)
+        *c = '-';
+
+    void *field;
+    const struct option *option = find(tables, name, &field);
+    if (!option)
+        return fail_usage(err, "unknown option %s", word);
+    if (option->kind == OPTION_UNSUPPORTED)
+        return fail_usage(err, "%s is not supported: %s", name, option->help);
+    if (option->kind == OPTION_IGNORED_SWITCH) {
+        *at += !equals && next && choices_have("on|off|auto|0|1|true|false", span_of(next));
+        return true;
+    }
+    if (!option->value)
+        return equals ? fail_usage(err, "%s takes no value", name) : store(option, field, name, "", err);
+    if (equals)
+        return store(option, field, name, equals + 1, err);
+    ++*at;
+    return next ? store(option, field, name, next, err) : fail_usage(err, "%s needs a value: %s", name, option->value);
+}
+
+bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, struct error *err)
+{
+    bool only_words = false;
+    for (int at = 1; at < argc; at++)
+        if (only_words || argv[at][0] != '-')
+            APPEND(words->words, words->count, argv[at]);
+        else if (strcmp(argv[at], "--") == 0)
+            only_words = true;
+        else if (!take_option(argv, &at, tables, err))
+            return false;
+    return true;
+}
+
+static void print_option(const struct option *option)
+{
+    enum { HELP_COLUMN = 32 };
+    struct text usage = {0};
+    text_add_replacing(&usage, span_of(option->names), "|", ", ");
+    int width = printf("  %s%s%s", usage.data, option->value ? " " : "", option->value ? option->value : "");
+    printf("%s%*s%s\n", width < HELP_COLUMN ? "" : "\n", width < HELP_COLUMN ? HELP_COLUMN - width : HELP_COLUMN, "",
+           option->help);
+    text_free(&usage);
+}
+
+static void print_names(const struct option_table *tables, const char *heading, bool unsupported)
+{
+    enum { WIDTH = 100 };
+    int column = 0;
+    for (; tables->options; tables++)
+        for (const struct option *option = tables->options; option->names; option++) {
+            bool listed = option->kind >= OPTION_IGNORED && (option->kind == OPTION_UNSUPPORTED) == unsupported;
+            const char *names = listed ? option->names : NULL;
+            for (char name[CHOICE_MAX]; choices_next(&names, name);) {
+                if (column == 0)
+                    printf("\n%s", heading);
+                if (column == 0 || column + (int)strlen(name) > WIDTH)
+                    column = printf("\n ");
+                column += printf(" %s", name);
+            }
+        }
+    if (column)
+        printf("\n");
+}
+
+void options_print_help(const struct option_table *tables)
+{
+    for (const struct option_table *table = tables; table->options; table++)
+        for (const struct option *option = table->options; option->names; option++)
+            if (option->kind < OPTION_IGNORED)
+                print_option(option);
+    print_names(tables, "Accepted without effect:", false);
+    print_names(tables, "Not supported:", true);
+}
+
+void options_free(const struct option_table *tables)
+{
+    for (; tables->options; tables++)
+        for (const struct option *option = tables->options; option->names; option++)
+            if (option->kind == OPTION_LIST)
+                free(((struct word_list *)((char *)tables->values + option->offset))->words);
+}

@@ -1,0 +1,47 @@
+/* Command lines, from tables that also give --help. */
+#ifndef INGOT_TOOLS_OPTIONS_H
+#define INGOT_TOOLS_OPTIONS_H
+
+#include "common/error.h"
+
+enum option_kind {
+    OPTION_FLAG,           /* bool */
+    OPTION_TEXT,           /* const char * */
+    OPTION_LIST,           /* struct word_list; may be repeated */
+    OPTION_INT,            /* int */
+    OPTION_REAL,           /* double, finite and not negative */
+    OPTION_SIZE,           /* int64_t bytes, from "500M", "12GB" or "4GiB" */
+    OPTION_IGNORED,        /* only concerns the speed or logging of the tool we replace */
+    OPTION_IGNORED_SWITCH, /* the same, with an optional on, off or auto */
+    OPTION_UNSUPPORTED,    /* a usage error; `help` says what to do in its place */
+};
+
+struct option {
+    const char *names; /* alternatives; NULL ends a table */
+    enum option_kind kind;
+    const char *value; /* its placeholder, or NULL if it takes none */
+    size_t offset;     /* of its field in the table's struct */
+    const char *help;
+};
+
+struct option_table {
+    const struct option *options;
+    void *values;
+};
+
+struct word_list {
+    const char **words;
+    int count;
+};
+
+/* `tables` ends with a zeroed one. Options and other words may come in any order; after "--" all are words. */
+bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, struct error *err);
+
+void options_print_help(const struct option_table *tables);
+
+/* Frees the lists. */
+void options_free(const struct option_table *tables);
+
+bool parse_int(const char *text, int *value);
+
+#endif

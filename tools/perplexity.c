@@ -1,0 +1,138 @@
+/* ingot-perplexity: perplexity, and divergence from a reference. */
+#include "tools/perplexity_report.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+struct values {
+    struct word_list models;
+    const char *reference, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
+    int context, chunks, output_type, stride;
+    int64_t memory;
+    struct gates gates;
+};
+
+#define AT(field) offsetof(struct values, field)
+
+/* clang-format off */
+static const struct option options[] = {
+    {"-m|--model",          OPTION_LIST, "MODEL", AT(models),              "a GGUF or a checkpoint folder; repeat it to score several"},
+    {"-f|--file",           OPTION_TEXT, "TEXT",  AT(text),                "the text to score"},
+    {"-bf|--binary-file",   OPTION_TEXT, "TEXT",  AT(binary_text),         "the same, keeping a final newline"},
+    {"-c|--ctx-size",       OPTION_INT,  "N",     AT(context),             "tokens in a chunk (default 512)"},
+    {"--chunks",            OPTION_INT,  "N",     AT(chunks),              "score only the first N chunks (default -1: all)"},
+    {"--reference",         OPTION_TEXT, "MODEL", AT(reference),           "also measure KL divergence from this model"},
+    {"--max-kld",           OPTION_REAL, "X",     AT(gates.max_kld),       "exit 3 if the mean KL divergence is above X"},
+    {"--max-ppl-ratio",     OPTION_REAL, "X",     AT(gates.max_ppl_ratio), "exit 3 if perplexity is above X times the reference's"},
+    {"--arithmetic",        OPTION_TEXT, "MODE",  AT(arithmetic),          "runtime (default if quantized) or exact"},
+    {"--memory",            OPTION_SIZE, "SIZE",  AT(memory),              "memory for activations (default 320M)"},
+    {"--ppl-output-type",   OPTION_INT,  "0|1",   AT(output_type),         "1 prints the running value as a table"},
+    {"--ppl-stride",        OPTION_INT,  "0",     AT(stride),              "only 0 is supported"},
+    {"-ctk|--cache-type-k", OPTION_TEXT, "TYPE",  AT(key_cache),           "f32 or f16; keys are always kept as F32"},
+    {"-ctv|--cache-type-v", OPTION_TEXT, "TYPE",  AT(value_cache),         "likewise for values"},
+    {"-b|--batch-size|-ub|--ubatch-size|-tb|--threads-batch|-s|--seed|--numa",     OPTION_IGNORED, "X"},
+    {"-ngl|--gpu-layers|--n-gpu-layers|-ot|--override-tensor|-ncmoe|--n-cpu-moe",  OPTION_IGNORED, "X"},
+    {"-dev|--device|-sm|--split-mode|-ts|--tensor-split|-mg|--main-gpu",           OPTION_IGNORED, "X"},
+    {"-cmoe|--cpu-moe|--mmap|--no-mmap|--mlock|--no-warmup|--no-escape|--no-repack", OPTION_IGNORED},
+    {"-fa|--flash-attn|-fit|--fit", OPTION_IGNORED_SWITCH},
+    {"--kl-divergence|--kl-divergence-base|--save-all-logits", OPTION_UNSUPPORTED, .help = "pass --reference MODEL, which needs no logits file"},
+    {"--hellaswag|--winogrande|--multiple-choice",             OPTION_UNSUPPORTED, .help = "only perplexity is measured"},
+    {"--lora",                                                 OPTION_UNSUPPORTED, .help = "merge the adapter first"},
+    {"-e|--escape",                                            OPTION_UNSUPPORTED, .help = "the text is read as it is"},
+    {0},
+};
+/* clang-format on */
+
+static bool check_usage(const struct session *session, const struct values *values, struct error *err)
+{
+    if (session->words.count)
+        return fail_usage(err, "unexpected argument '%s'", session->words.words[0]);
+    if (!values->models.count || !values->text == !values->binary_text)
+        return fail_usage(err, "expected -m MODEL and one -f TEXT");
+    if (values->context < MIN_CONTEXT || values->context > MAX_CONTEXT)
+        return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
+    if (values->chunks == 0 || values->chunks < -1)
+        return fail_usage(err, "--chunks must be at least 1, or -1 for all");
+    if (!values->reference && (isfinite(values->gates.max_kld) || isfinite(values->gates.max_ppl_ratio)))
+        return fail_usage(err, "--max-kld and --max-ppl-ratio need --reference");
+    if (values->arithmetic && !choices_have("runtime|exact", span_of(values->arithmetic)))
+        return fail_usage(err, "--arithmetic must be runtime or exact");
+    if (values->output_type != 0 && values->output_type != 1)
+        return fail_usage(err, "--ppl-output-type must be 0 or 1");
+    if (values->stride)
+        return fail_usage(err, "--ppl-stride is not supported: chunks do not overlap");
+    if (!choices_have("f32|f16", span_of(values->key_cache)) || !choices_have("f32|f16", span_of(values->value_cache)))
+        return fail_usage(err, "a quantized cache is not supported: -ctk and -ctv must be f32 or f16");
+    return true;
+}
+
+static bool open_subjects(const struct session *session, const struct values *values, struct subject *subjects, struct error *err)
+{
+    struct subject *candidates = subjects + (values->reference != NULL);
+    for (int i = 0; i < values->models.count; i++) {
+        struct model *model = &candidates[i].model;
+        if (!session_open_model(session, model, values->models.words[i], READ_MODEL, err))
+            return false;
+        bool runtime = values->arithmetic ? strcmp(values->arithmetic, "runtime") == 0 : model_is_quantized(model);
+        candidates[i].arithmetic = runtime ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT;
+    }
+    /* The reference is given the candidates' tokens, so its own pre-tokenizer need not be a known one. */
+    struct read_options as_reference = {READ_MODEL, "default", &session->reporter};
+    return !values->reference || model_open(&subjects[0].model, values->reference, &as_reference, err);
+}
+
+static bool run(struct session *session, void *context, struct error *err)
+{
+    const struct values *values = context;
+    if (!check_usage(session, values, err))
+        return false;
+
+    int first = values->reference != NULL, count = first + values->models.count;
+    struct subject *subjects = alloc_zeroed((size_t)count, sizeof *subjects);
+    struct corpus corpus = {0};
+    struct corpus_options text = {values->text ? values->text : values->binary_text, !values->text, values->context,
+                                  MAX(values->chunks, 0)};
+    struct evaluation evaluation = {
+        .subjects = subjects,
+        .count = count,
+        .has_reference = values->reference,
+        .corpus = &corpus,
+        .memory = values->memory,
+        .isa = session->isa,
+        .reporter = &session->reporter,
+        .wave_done = session->json || values->models.count > 1 ? NULL : print_running,
+        .context = &(struct running_report){.session = session, .as_table = values->output_type},
+    };
+    bool ok = open_subjects(session, values, subjects, err) && corpus_load(&corpus, &text, &subjects[first].model, err) &&
+              evaluate(&evaluation, err);
+    for (int i = first; ok && i < count; i++)
+        print_result(session, &evaluation, &subjects[i], values->gates);
+
+    for (int i = 0; i < count; i++) {
+        free(subjects[i].scores);
+        model_close(&subjects[i].model);
+    }
+    free(subjects);
+    corpus_free(&corpus);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct values values = {
+        .key_cache = "f32",
+        .value_cache = "f32",
+        .context = 512,
+        .chunks = -1,
+        .memory = 320000000,
+        .gates = {INFINITY, INFINITY},
+    };
+    const struct command command = {
+        "ingot-perplexity",
+        "-m MODEL -f TEXT [options]\n\n"
+        "Measures perplexity by llama-perplexity's method and, with --reference, KL divergence.",
+        {{options, &values}},
+        run,
+    };
+    return command_main(&command, argc, argv);
+}

@@ -1,0 +1,88 @@
+/* A plan as text or JSON. */
+#include "tools/write_job.h"
+
+#include <stdio.h>
+
+struct totals {
+    int64_t weights, tensor_bytes, file_bytes;
+    int tensors[TYPE_COUNT];
+    double bits_per_weight;
+};
+
+static int64_t planned_bytes(const struct plan *plan, int index)
+{
+    return type_bytes(plan->placements[index].type, shape_size(&plan->model->tensors[index].shape));
+}
+
+static struct totals add_up(const struct plan *plan)
+{
+    struct totals totals = {0};
+    for (int i = 0; i < plan->model->tensor_count; i++) {
+        totals.weights += shape_size(&plan->model->tensors[i].shape);
+        totals.tensor_bytes += planned_bytes(plan, i);
+        totals.tensors[plan->placements[i].type]++;
+    }
+    for (int i = 0; i < plan->writer.output.count; i++)
+        totals.file_bytes += plan->writer.output.files[i].size;
+    totals.bits_per_weight = 8 * (double)totals.tensor_bytes / (double)MAX(totals.weights, 1);
+    return totals;
+}
+
+static json_t *plan_json(const struct plan *plan, const struct totals *totals, bool dry_run)
+{
+    json_t *files = json_array(), *tensors = json_array();
+    for (int i = 0; i < plan->writer.output.count; i++) {
+        const struct output_file *file = &plan->writer.output.files[i];
+        json_array_append_new(files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes",
+                                               (json_int_t)file->size));
+    }
+    for (int i = 0; i < plan->model->tensor_count; i++) {
+        const struct tensor *tensor = &plan->model->tensors[i];
+        json_array_append_new(tensors, json_pack("{so ss ss ss sI sb}", "name", json_from_span(span_of(tensor->name)),
+                                                 "source_type", type_name(tensor_type(tensor)), "wanted_type",
+                                                 type_name(plan->wanted[i]), "type", type_name(plan->placements[i].type),
+                                                 "bytes", (json_int_t)planned_bytes(plan, i), "imatrix",
+                                                 plan->entries[i].sums != NULL));
+    }
+    const struct coverage *coverage = &plan->coverage;
+    return json_pack("{sb sI sI sf so s{si si si si} so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights,
+                     "bytes", (json_int_t)totals->file_bytes, "bits_per_weight", totals->bits_per_weight, "files", files,
+                     "imatrix", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered, "experts",
+                     coverage->experts, "experts_reached", coverage->experts_reached, "tensors", tensors);
+}
+
+static void print_tensor(const struct plan *plan, int index)
+{
+    const struct tensor *tensor = &plan->model->tensors[index];
+    enum type type = plan->placements[index].type;
+    print_text(span_of(tensor->name), 34);
+    printf(" %16s  %-7s -> %-7s %10.2f MB", shape_text(&tensor->shape).text, type_name(tensor_type(tensor)),
+           type_name(type), 1e-6 * (double)planned_bytes(plan, index));
+    if (type != plan->wanted[index])
+        printf("  (fallback from %s)", type_name(plan->wanted[index]));
+    printf("\n");
+}
+
+void print_plan(const struct session *session, const struct plan *plan, bool dry_run)
+{
+    struct totals totals = add_up(plan);
+    if (session->json) {
+        print_json(plan_json(plan, &totals, dry_run));
+        return;
+    }
+    for (int i = 0; dry_run && i < plan->model->tensor_count; i++)
+        print_tensor(plan, i);
+    for (int i = 0; i < plan->writer.output.count; i++) {
+        printf("%s ", dry_run ? "Would write" : "Wrote");
+        print_text(span_of(plan->writer.output.files[i].path), 0);
+        printf(" (%.1f MB)\n", 1e-6 * (double)plan->writer.output.files[i].size);
+    }
+    printf("%.1f M weights at %.2f bits per weight; tensors:", 1e-6 * (double)totals.weights, totals.bits_per_weight);
+    const char *separator = "";
+    for (enum type type = 0; type < TYPE_COUNT; type++)
+        if (totals.tensors[type]) {
+            printf("%s %d %s", separator, totals.tensors[type], type_name(type));
+            separator = ",";
+        }
+    printf("%s\n", *separator ? "" : " none");
+}

@@ -1,0 +1,146 @@
+/* ingot-quantize: a checkpoint or a GGUF to a quantized GGUF. */
+#include "tools/write_job.h"
+
+#include "common/memory.h"
+#include "converters/gguf/keys.h"
+
+#include <stdlib.h>
+
+struct values {
+    struct write_values write;
+    struct recipe recipe;
+    const char *imatrix, *output_type, *embedding_type, *prune_layers;
+    struct word_list included, excluded, rules, rule_files;
+};
+
+#define AT(field) offsetof(struct values, field)
+
+/* clang-format off */
+static const struct option options[] = {
+    {"--imatrix",              OPTION_TEXT, "FILE",       AT(imatrix),                 "an importance matrix, in GGUF or .dat form"},
+    {"--include-weights",      OPTION_LIST, "TEXT",       AT(included),                "use it only for tensors with TEXT in their name"},
+    {"--exclude-weights",      OPTION_LIST, "TEXT",       AT(excluded),                "do not use it for those"},
+    {"--output-tensor-type",   OPTION_TEXT, "TYPE",       AT(output_type),             "the type of the head"},
+    {"--token-embedding-type", OPTION_TEXT, "TYPE",       AT(embedding_type),          "the type of the embedding"},
+    {"--tensor-type",          OPTION_LIST, "REGEX=TYPE", AT(rules),                   "the type of matching tensors; the first match wins"},
+    {"--tensor-type-file",     OPTION_LIST, "FILE",       AT(rule_files),              "more such rules, separated by white space"},
+    {"--pure",                 OPTION_FLAG, NULL,         AT(recipe.pure),             "use the mix's base type for every matrix"},
+    {"--leave-output-tensor",  OPTION_FLAG, NULL,         AT(recipe.leave_output),     "keep the type of output.weight"},
+    {"--allow-requantize",     OPTION_FLAG, NULL,         AT(recipe.allow_requantize), "quantize tensors that already are"},
+    {"--prune-layers",         OPTION_TEXT, "N,N",        AT(prune_layers),            "leave these layers out"},
+    {"--keep-split",           OPTION_FLAG, NULL,         AT(write.split.like_source), "split as the input GGUF is split"},
+    {0},
+};
+/* clang-format on */
+
+/* IN [OUT] TYPE [THREADS]. As in llama-quantize, the second word is the type if it can be. */
+static bool parse_words(const struct word_list *list, const struct mix **mix, const char **out, struct error *err)
+{
+    if (list->count < 2 || list->count > 4)
+        return fail_usage(err, "expected IN [OUT] TYPE [THREADS]");
+    int type_at = mix_parse(list->words[1], mix, err) || list->count == 2 ? 1 : 2, threads = 0;
+    *out = type_at == 2 ? list->words[1] : NULL;
+    if (!mix_parse(list->words[type_at], mix, err))
+        return false;
+    if (list->count > type_at + 2 || (list->count == type_at + 2 && !parse_int(list->words[type_at + 1], &threads)))
+        return fail_usage(err, "expected only a number of threads after the type");
+    return session_set_threads(threads, err);
+}
+
+static bool build_recipe(struct values *values, struct error *err)
+{
+    struct recipe *recipe = &values->recipe;
+    bool ok = (!values->output_type || recipe_parse_type(values->output_type, &recipe->output_type, err)) &&
+              (!values->embedding_type || recipe_parse_type(values->embedding_type, &recipe->embedding_type, err));
+    for (int i = 0; ok && i < values->rules.count; i++)
+        ok = recipe_add_rule(recipe, values->rules.words[i], err);
+    for (int i = 0; ok && i < values->rule_files.count; i++)
+        ok = recipe_add_rule_file(recipe, values->rule_files.words[i], err);
+    return ok;
+}
+
+static bool check_usage(const struct values *values, const char *in, struct error *err)
+{
+    const struct split_options *split = &values->write.split;
+    if (values->included.count && values->excluded.count)
+        return fail_usage(err, "--include-weights and --exclude-weights cannot be combined");
+    if ((values->included.count || values->excluded.count) && !values->imatrix)
+        return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
+    if (split->like_source && (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
+        return fail_usage(err, "--keep-split needs a GGUF input and no other split option");
+    return true;
+}
+
+static bool prune(struct model *model, const char *list, struct importance *importance, struct error *err)
+{
+    bool pruned[MAX_LAYERS] = {0}, ok = true;
+    char *copy = alloc_printf("%s", list ? list : ""), *rest = list ? copy : NULL;
+    for (const char *word; ok && (word = strsep(&rest, ","));) {
+        int layer;
+        ok = parse_int(word, &layer) && layer >= 0 && layer < model->hp.layers;
+        if (ok)
+            pruned[layer] = true;
+    }
+    free(copy);
+
+    int kept = 0;
+    for (int layer = 0; layer < model->hp.layers; layer++)
+        if (!pruned[layer])
+            importance->source_layer[kept++] = layer;
+    if (!ok || (list && !kept))
+        return fail_usage(err, "--prune-layers: expected some, not all, of the layers 0 to %d", model->hp.layers - 1);
+    if (list) {
+        model_prune(model, pruned);
+        meta_set_u32(&model->meta, arch_key(model->arch, "block_count").text, kept);
+    }
+    return true;
+}
+
+static char *default_output(const struct model *model, const struct mix *mix)
+{
+    char *folder = model->is_checkpoint ? alloc_printf("%s", model->path) : path_parent(model->path);
+    char *name = alloc_printf("ggml-model-%s.gguf", mix_name(mix).text), *path = path_join(folder, name);
+    free(name);
+    free(folder);
+    return path;
+}
+
+static bool run(struct session *session, void *context, struct error *err)
+{
+    struct values *values = context;
+    const struct word_list *filters = values->excluded.count ? &values->excluded : &values->included;
+    struct importance importance = {.filters = filters->words, .filter_count = filters->count, .exclude = values->excluded.count};
+    struct model model = {0};
+    const char *out;
+
+    bool ok = parse_words(&session->words, &values->recipe.mix, &out, err) &&
+              check_usage(values, session->words.words[0], err) && build_recipe(values, err) &&
+              session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
+              prune(&model, values->prune_layers, &importance, err) &&
+              (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err));
+    if (ok) {
+        char *path = out ? alloc_printf("%s", out) : default_output(&model, values->recipe.mix);
+        ok = write_model(session, &values->write, &model, &values->recipe, &importance, path, err);
+        free(path);
+    }
+    imatrix_close(&importance.imatrix);
+    model_close(&model);
+    recipe_free(&values->recipe);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct values values = {.recipe = RECIPE_COPY};
+    const struct command command = {
+        "ingot-quantize",
+        "[options] IN [OUT] TYPE [THREADS]\n\n"
+        "Quantizes a checkpoint folder or a GGUF. OUT defaults to ggml-model-TYPE.gguf beside the weights.\n"
+        "TYPE is a name in any case or a file-type number:\n"
+        "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M\n"
+        "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY",
+        {{options, &values}, {write_options, &values.write}},
+        run,
+    };
+    return command_main(&command, argc, argv);
+}

@@ -1,0 +1,91 @@
+#include "tools/write_job.h"
+
+#include "converters/gguf/edit.h"
+#include "converters/gguf/narrow.h"
+
+#define AT(field) offsetof(struct write_values, field)
+
+/* clang-format off */
+const struct option write_options[] = {
+    {"--split-max-size",        OPTION_SIZE, "SIZE",           AT(split.max_bytes),             "split into files of at most SIZE, such as 48G"},
+    {"--split-max-tensors",     OPTION_INT,  "N",              AT(split.max_tensors),           "split into files of at most N tensors"},
+    {"--no-tensor-first-split", OPTION_FLAG, NULL,             AT(split.first_without_tensors), "put only metadata in the first file"},
+    {"--model-name",            OPTION_TEXT, "NAME",           AT(model_name),                  "set general.name"},
+    {"--metadata",              OPTION_TEXT, "FILE",           AT(metadata),                    "set general.* keys from a JSON file"},
+    {"--chat-template-file",    OPTION_TEXT, "FILE",           AT(chat_template),               "set the chat template"},
+    {"--override-kv",           OPTION_LIST, "KEY=TYPE:VALUE", AT(overrides),                   "set a key; TYPE is int, float, bool or str"},
+    {"--remove-kv",             OPTION_LIST, "KEY",            AT(removals),                    "remove a key"},
+    {"--dry-run",               OPTION_FLAG, NULL,             AT(dry_run),                     "print the plan and write nothing"},
+    {"--force",                 OPTION_FLAG, NULL,             AT(force),                       "replace an output that exists"},
+    {0},
+};
+/* clang-format on */
+
+/* These come before narrowing, which checks the name. */
+static bool describe(const struct write_values *values, struct meta *meta, struct error *err)
+{
+    if (values->metadata && !edit_from_json(meta, values->metadata, err))
+        return false;
+    if (values->model_name)
+        meta_set_string(meta, "general.name", span_of(values->model_name));
+
+    struct text template = {0};
+    bool ok = !values->chat_template || chat_template_load(values->chat_template, &template, err);
+    if (ok && values->chat_template)
+        meta_set_string(meta, "tokenizer.chat_template", text_span(&template));
+    text_free(&template);
+    return ok;
+}
+
+/* These come last, so that they have the last word. */
+static bool edit_keys(const struct write_values *values, struct meta *meta, struct error *err)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < values->removals.count; i++)
+        ok = edit_remove(meta, values->removals.words[i], err);
+    for (int i = 0; ok && i < values->overrides.count; i++)
+        ok = edit_override(meta, values->overrides.words[i], err);
+    return ok;
+}
+
+static void note_plan(const struct session *session, const struct write_values *values, const struct plan *plan)
+{
+    int fallbacks = 0, oversized = 0;
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        fallbacks += plan->wanted[i] != plan->placements[i].type;
+    for (int i = 0; values->split.max_bytes && i < plan->writer.output.count; i++)
+        oversized += plan->writer.output.files[i].size > values->split.max_bytes;
+
+    const struct coverage *coverage = &plan->coverage;
+    if (fallbacks)
+        report_note(&session->reporter, "%d tensors have rows that their type's block does not divide, and get a fallback type",
+                    fallbacks);
+    if (oversized)
+        report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files", oversized);
+    if (coverage->matrices_covered)
+        report_note(&session->reporter, "the importance matrix covers %d of %d matrices", coverage->matrices_covered,
+                    coverage->matrices);
+    if (coverage->experts)
+        report_note(&session->reporter, "calibration reached %d of %d expert matrices", coverage->experts_reached,
+                    coverage->experts);
+}
+
+bool write_model(const struct session *session, const struct write_values *values, struct model *model,
+                 const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err)
+{
+    if (values->split.max_tensors < 0)
+        return fail_usage(err, "--split-max-tensors must not be negative");
+    struct plan plan = {.writer.output.replace = values->force};
+
+    bool ok = describe(values, &model->meta, err) && gguf_narrow(model, &session->reporter, err) &&
+              plan_choose_types(&plan, model, recipe, importance, err) && edit_keys(values, &model->meta, err) &&
+              plan_place(&plan, path, &values->split, err);
+    if (ok)
+        note_plan(session, values, &plan);
+    ok = ok && (values->dry_run || plan_run(&plan, session->isa, &session->reporter, err));
+    if (ok)
+        print_plan(session, &plan, values->dry_run);
+
+    plan_free(&plan);
+    return ok;
+}

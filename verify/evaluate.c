@@ -1,0 +1,122 @@
+#include "verify/evaluate.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Larger waves gain nothing, and index rows with 32 bits. */
+#define MAX_WAVE_TOKENS (1 << 20)
+
+/* Converters name padding differently and disagree on how added tokens spell a space, so only ordinary tokens count. */
+static bool check_same_vocabulary(const struct model *a, const struct model *b, struct error *err)
+{
+    if (a->hp.vocab != b->hp.vocab)
+        return fail(err, "%s has %d tokens and %s has %d; they cannot be compared", a->path, a->hp.vocab, b->path, b->hp.vocab);
+    const struct meta_entry *lists[] = {meta_find(&a->meta, "tokenizer.ggml.tokens"), meta_find(&b->meta, "tokenizer.ggml.tokens")};
+    const struct meta_entry *types = meta_find(&a->meta, "tokenizer.ggml.token_type");
+    bool typed = types && types->type == META_I32 && types->count >= a->hp.vocab;
+    size_t at[2] = {0};
+    for (int id = 0; id < a->hp.vocab; id++) {
+        struct span x = meta_next_string(lists[0], &at[0]), y = meta_next_string(lists[1], &at[1]);
+        if (!span_equal(x, y) && (!typed || meta_integer(types, id) == TOKEN_NORMAL))
+            return fail(err, "token %d is '%.*s' in %s and '%.*s' in %s; they cannot be compared", id, SPAN_ARGS(x),
+                        a->path, SPAN_ARGS(y), b->path);
+    }
+    return true;
+}
+
+/* Waves are made equal, since a short last one would read every weight for few tokens. */
+static int64_t chunks_per_wave(const struct evaluation *evaluation)
+{
+    int64_t shared = 0, own = 0, chunks = evaluation->corpus->chunks;
+    for (int i = 0; i < evaluation->count; i++) {
+        shared = MAX(shared, engine_bytes_per_token(&evaluation->subjects[i].model.hp));
+        own += pass_bytes_per_token(&evaluation->subjects[i].model.hp);
+    }
+    int64_t most = MAX(MIN(evaluation->memory / MAX(shared + own, 1), MAX_WAVE_TOKENS) / evaluation->corpus->length, 1);
+    return divide_up(chunks, divide_up(chunks, most));
+}
+
+static bool check_finite(const struct subject *subject, int64_t first, int64_t end, int64_t per_chunk, struct error *err)
+{
+    for (int64_t i = first * per_chunk; i < end * per_chunk; i++)
+        if (!isfinite(subject->scores[i].nll) || !isfinite(subject->scores[i].kld))
+            return fail(err, "%s: gives NaN or infinite logits in chunk %" PRId64 "; the model is broken",
+                        subject->model.path, i / per_chunk + 1);
+    return true;
+}
+
+static bool run_layers(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks, struct error *err)
+{
+    const struct corpus *corpus = evaluation->corpus;
+    bool ok = true;
+    for (int i = 0; ok && i < evaluation->count; i++) {
+        struct pass *pass = &passes[i];
+        ok = pass_embed(pass, corpus->tokens + first * corpus->length, chunks, err);
+        for (int layer = 0, layers = pass->model->hp.layers; ok && layer < layers; layer++) {
+            double share = (i + (double)layer / layers) / evaluation->count;
+            report_progress(evaluation->reporter, (int64_t)(((double)first + share * (double)chunks) * (double)corpus->length),
+                            corpus->chunks * corpus->length, "tokens");
+            ok = pass_attention(pass, layer, layer == layers - 1 ? corpus_scored(corpus) : pass->live, err) &&
+                 pass_ffn(pass, layer, err);
+        }
+        ok = ok && pass_finish(pass, err);
+    }
+    return ok;
+}
+
+static bool score_wave(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks, struct error *err)
+{
+    const struct corpus *corpus = evaluation->corpus;
+    struct positions scored = corpus_scored(corpus);
+    int32_t *targets = alloc_zeroed((size_t)(chunks * scored.count), sizeof *targets);
+    struct token_score **scores = alloc_zeroed((size_t)evaluation->count, sizeof(struct token_score *));
+    for (int64_t i = 0; i < chunks * scored.count; i++)
+        targets[i] = corpus->tokens[(first + i / scored.count) * corpus->length + scored.first + i % scored.count + 1];
+    for (int i = 0; i < evaluation->count; i++)
+        scores[i] = evaluation->subjects[i].scores + first * scored.count;
+
+    bool ok = head_score(passes, evaluation->count, evaluation->has_reference, targets, scores, err);
+    for (int i = 0; ok && i < evaluation->count; i++)
+        ok = check_finite(&evaluation->subjects[i], first, first + chunks, scored.count, err);
+    free(scores);
+    free(targets);
+    return ok;
+}
+
+static bool open_subject(const struct evaluation *evaluation, int index, struct engine *engine, struct pass *pass, struct error *err)
+{
+    const struct corpus *corpus = evaluation->corpus;
+    struct subject *subject = &evaluation->subjects[index];
+    subject->scores = alloc_zeroed((size_t)(corpus->chunks * corpus_scored(corpus).count), sizeof *subject->scores);
+    if ((index > 0 && !check_same_vocabulary(&evaluation->subjects[0].model, &subject->model, err)) ||
+        !pass_open(pass, engine, &subject->model, subject->arithmetic, corpus->length, err))
+        return false;
+    if (corpus->length > subject->model.hp.context)
+        report_note(evaluation->reporter, "%s declares a context of only %d", subject->model.path, subject->model.hp.context);
+    return true;
+}
+
+bool evaluate(const struct evaluation *evaluation, struct error *err)
+{
+    const struct corpus *corpus = evaluation->corpus;
+    struct engine engine = engine_open(cpu_backend_open(evaluation->isa));
+    struct pass *passes = alloc_zeroed((size_t)evaluation->count, sizeof *passes);
+    bool ok = true;
+    for (int i = 0; ok && i < evaluation->count; i++)
+        ok = open_subject(evaluation, i, &engine, &passes[i], err);
+
+    int64_t wave = chunks_per_wave(evaluation);
+    for (int64_t first = 0; ok && first < corpus->chunks; first += wave) {
+        int64_t chunks = MIN(wave, corpus->chunks - first);
+        ok = run_layers(evaluation, passes, first, chunks, err) && score_wave(evaluation, passes, first, chunks, err);
+        if (ok && evaluation->wave_done)
+            evaluation->wave_done(evaluation, first, first + chunks);
+    }
+    report_progress(evaluation->reporter, corpus->chunks * corpus->length, corpus->chunks * corpus->length, "tokens");
+
+    for (int i = 0; i < evaluation->count; i++)
+        pass_close(&passes[i]);
+    free(passes);
+    engine_close(&engine);
+    return ok;
+}

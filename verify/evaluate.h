@@ -1,0 +1,32 @@
+/* Scores models on a corpus, side by side and a wave of chunks at a time. */
+#ifndef INGOT_VERIFY_EVALUATE_H
+#define INGOT_VERIFY_EVALUATE_H
+
+#include "common/reporter.h"
+#include "engine/head.h"
+#include "verify/corpus.h"
+
+struct subject {
+    struct model model;
+    enum arithmetic arithmetic;
+    struct token_score *scores; /* filled in: one for each scored position, in order; the caller frees them */
+};
+
+struct evaluation {
+    struct subject *subjects;
+    int count;
+    bool has_reference; /* then it is the first subject */
+    const struct corpus *corpus;
+    int64_t memory; /* for activations; a wave has at least one chunk whatever this is */
+    enum isa isa;
+    const struct reporter *reporter;
+
+    /* Called, if set, when the chunks from `first` up to `end` have their scores. */
+    void (*wave_done)(const struct evaluation *evaluation, int64_t first, int64_t end);
+    void *context;
+};
+
+/* Models whose vocabularies differ are refused, and so is any score that is not finite. */
+bool evaluate(const struct evaluation *evaluation, struct error *err);
+
+#endif

@@ -2,7 +2,6 @@
 
 #include "common/half.h"
 #include "formats/layout/codec.h"
-#include "quant/solver.h"
 
 #include <float.h>
 #include <math.h>
@@ -25,7 +24,7 @@ static bool fail_weight(float value, int64_t row, int64_t column, enum type type
 }
 
 bool encode_rows(struct encoder *encoder, const struct view *view, int64_t first, int64_t count, enum type type,
-                 const float *importance, const void **bytes, struct error *err)
+                 struct column_weights importance, const void **bytes, struct error *err)
 {
     const struct codec *codec = codec_for(encoder->isa);
     int64_t columns = view->columns, strip_rows = MIN(count, SOLVER_ROWS);

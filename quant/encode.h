@@ -5,6 +5,7 @@
 #include "common/cpu.h"
 #include "common/memory.h"
 #include "formats/model/view.h"
+#include "quant/solver.h"
 
 /* One thread's scratch space. */
 struct encoder {
@@ -13,9 +14,9 @@ struct encoder {
 };
 
 /* `*bytes` is valid until the next call. Rows already of this type are checked and passed through. A weight that is
- * not finite, or too large for the type, is an error that names its row and column. `importance` may be NULL. */
+ * not finite, or too large for the type, is an error that names its row and column. */
 bool encode_rows(struct encoder *encoder, const struct view *view, int64_t first, int64_t count, enum type type,
-                 const float *importance, const void **bytes, struct error *err);
+                 struct column_weights importance, const void **bytes, struct error *err);
 
 void encoder_free(struct encoder *encoder);
 

@@ -15,12 +15,6 @@ struct search {
      * tries every pair of `main` overshoots, one for each end. */
     struct overshoots main, flipped;
     int refits;
-
-    /* A weight's error counts (1 + emphasis * (weight / rms)^2)^(1/2) times its importance. */
-    float emphasis;
-
-    /* Least squares shrinks weights, and that bias adds up over layers as noise does not. This share of it is undone. */
-    float unshrink;
 };
 
 struct grid {
@@ -34,6 +28,7 @@ struct grid {
     struct search search;
 };
 
-struct grid grid_for(enum type type, bool has_importance);
+/* Measured importance is so uneven that clipping a large weight often pays, so it gets a wider search. */
+struct grid grid_for(enum type type, bool measured_importance);
 
 #endif

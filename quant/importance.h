@@ -2,8 +2,10 @@
 #ifndef INGOT_QUANT_IMPORTANCE_H
 #define INGOT_QUANT_IMPORTANCE_H
 
+#include "common/memory.h"
 #include "formats/imatrix.h"
 #include "formats/model/model.h"
+#include "quant/solver.h"
 
 struct importance {
     struct imatrix imatrix; /* its file is NULL without one */
@@ -21,8 +23,8 @@ struct importance {
 bool importance_find(const struct importance *importance, const struct model *model, const struct tensor *tensor,
                      struct imatrix_entry *entry, struct error *err);
 
-/* Fills in one view's importance, with a mean of 1. `*known` is false if there is none. */
+/* One view's importance, with its values in `memory`. Where the entry has none, it is estimated if that helps. */
 bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry, int view,
-                     float *values, bool *known, struct error *err);
+                     struct buffer *memory, struct column_weights *weights, struct error *err);
 
 #endif

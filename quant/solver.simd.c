@@ -3,19 +3,11 @@
 
 #include "quant/solver_fit.h"
 
-/* Errors in a column that calibration never excited still count this much. */
-#define IMPORTANCE_FLOOR 1e-4F
-
 /* The stored fields of up to MAX_BLOCK columns. */
 struct solution {
     vfloat d[MAX_GROUPS / 2][2];    /* of each block: d, dmin */
     vint scales[2 * MAX_GROUPS];    /* of a block that has them: the scales, then the mins */
     vint codes[MAX_BLOCK];
-};
-
-/* Sums that compare a block's weights x with their stored values y. */
-struct agreement {
-    vfloat xx, xy, yy;
 };
 
 static void load_columns(const float *weights, int64_t rows, int64_t stride, int count, vfloat *x)
@@ -30,16 +22,22 @@ static void load_columns(const float *weights, int64_t rows, int64_t stride, int
     }
 }
 
-static void weigh_columns(const struct grid *grid, const vfloat *x, const float *importance, int count, vfloat *w)
+/* Where importance was not measured, large weights tend to meet large inputs, so their errors count more. */
+static void weigh_columns(const vfloat *x, struct column_weights importance, int64_t first, int count, vfloat *w)
 {
-    vfloat squares[4] = {v_all(0), v_all(0), v_all(0), v_all(0)};
+    for (int i = 0; i < count; i++)
+        w[i] = v_all(importance.values ? importance.values[first + i] : 1);
+    if (importance.measured)
+        return;
+
+    vfloat squares[4] = {0};
     for (int i = 0; i < count; i += 4)
         for (int j = 0; j < 4; j++)
             squares[j] = v_fma(x[i + j], x[i + j], squares[j]);
     vfloat total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    vfloat emphasis = grid->search.emphasis * (float)count / (total + NEGLIGIBLE * NEGLIGIBLE);
+    vfloat per_mean_square = (float)count / (total + NEGLIGIBLE * NEGLIGIBLE);
     for (int i = 0; i < count; i++)
-        w[i] = v_sqrt(v_fma(x[i] * x[i], emphasis, v_all(1))) * (importance ? importance[i] + IMPORTANCE_FLOOR : 1);
+        w[i] *= v_sqrt(v_fma(x[i] * x[i], per_mean_square, v_all(1)));
 }
 
 /* To F16. Among subnormals it rounds away from zero, since a scale that is too small would clip its block. */
@@ -50,26 +48,13 @@ INLINE vfloat snap_scale(vfloat scale)
     return v_round_f16(v_clamp(scale, -F16_MAX, F16_MAX));
 }
 
-INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step,
-                         vfloat offset, vint *codes, struct agreement *sums)
+INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfloat *x, vfloat step, vfloat offset, vint *codes)
 {
     vfloat inverse = reciprocal(step);
     for (int i = 0; i < grid->group; i++) {
-        vfloat x = group->x[i], t = (x + offset) * inverse, level = nearest_level(grid, kind, t);
-        codes[i] = kind == TABLE ? table_index(grid, t) : v_int(level) + grid->zero;
-        vfloat y = v_fma(step, level, -offset), wx = group->w[i] * x;
-        sums->xx = v_fma(wx, x, sums->xx);
-        sums->xy = v_fma(wx, y, sums->xy);
-        sums->yy = v_fma(group->w[i] * y, y, sums->yy);
+        vfloat t = (x[i] + offset) * inverse;
+        codes[i] = kind == TABLE ? table_index(grid, t) : v_int(nearest_level(grid, kind, t)) + grid->zero;
     }
-}
-
-/* With the codes fixed, the factor on the whole block between the one of least error and the one without bias. */
-INLINE vfloat block_gain(const struct grid *grid, struct agreement sums)
-{
-    vfloat least_squares = sums.xy / sums.yy, unbiased = sums.xx / sums.xy;
-    vfloat gain = v_fma(unbiased - least_squares, v_all(grid->search.unshrink), least_squares);
-    return v_if_less(v_abs(gain - 1), v_all(0.5F), gain, v_all(1));
 }
 
 INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w, vfloat stored[2],
@@ -88,19 +73,16 @@ INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vflo
     float extreme = grid->groups == 1 ? 1 : kind == AFFINE ? grid->scale_high : grid->scale_low;
     d = snap_scale(d / extreme);
     dmin = snap_scale(dmin / extreme);
-    struct agreement sums = {v_all(0), v_all(0), v_all(0)};
     for (int g = 0; g < grid->groups; g++) {
         struct fit integers = {.step = v_all(1), .offset = v_all(1)};
         if (grid->groups > 1)
             integers = snap_group(grid, kind, &groups[g], fits[g], d, dmin);
         scales[g] = v_int(integers.step) + grid->scale_zero;
         scales[grid->groups + g] = v_int(integers.offset);
-        assign_codes(grid, kind, &groups[g], d * integers.step, dmin * integers.offset, codes + g * grid->group, &sums);
+        assign_codes(grid, kind, x + g * grid->group, d * integers.step, dmin * integers.offset, codes + g * grid->group);
     }
-
-    vfloat gain = block_gain(grid, sums);
-    stored[0] = v_clamp(d * gain, -F16_MAX, F16_MAX);
-    stored[1] = v_clamp(grid->groups == 1 ? -dmin * gain : dmin * gain, -F16_MAX, F16_MAX);
+    stored[0] = d;
+    stored[1] = grid->groups == 1 ? -dmin : dmin;
 }
 
 static void solve_columns(const struct grid *grid, const vfloat *x, const vfloat *w, int count, struct solution *out)
@@ -165,10 +147,10 @@ static void pack(enum type type, const struct solution *solution, int count, int
     }
 }
 
-static void encode(enum type type, const float *weights, int64_t rows, int64_t columns, const float *importance,
+static void encode(enum type type, const float *weights, int64_t rows, int64_t columns, struct column_weights importance,
                    uint8_t *out)
 {
-    const struct grid grid = grid_for(type, importance != NULL);
+    const struct grid grid = grid_for(type, importance.measured);
     int64_t row_bytes = type_bytes(type, columns);
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += MAX_BLOCK) {
@@ -176,7 +158,7 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
             struct solution solution;
             int count = (int)MIN(MAX_BLOCK, columns - column);
             load_columns(weights + row * columns + column, rows - row, columns, count, x);
-            weigh_columns(&grid, x, importance ? importance + column : NULL, count, w);
+            weigh_columns(x, importance, column, count, w);
             solve_columns(&grid, x, w, count, &solution);
             pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column), row_bytes);
         }

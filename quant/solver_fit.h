@@ -17,7 +17,7 @@
 enum grid_kind { SYMMETRIC, AFFINE, TABLE };
 
 struct group {
-    const vfloat *x, *w;      /* the weights, and how much each one's error counts */
+    const vfloat *w; /* how much the error of each weight x counts */
     vfloat total, mean;       /* the sum of w; the weighted mean of x on an affine grid, else 0 */
     vfloat spread;            /* the sum of w * (x - mean)^2 */
     vfloat least, greatest;
@@ -72,7 +72,6 @@ INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vf
         vfloat centred = group->centred[i] = x[i] - mean;
         spread = v_fma(w[i] * centred, centred, spread);
     }
-    group->x = x;
     group->w = w;
     group->total = total;
     group->mean = mean;
@@ -86,19 +85,20 @@ INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vf
 INLINE struct residuals round_group(const struct grid *grid, enum grid_kind kind, const struct group *group,
                                     vfloat inverse, vfloat centre)
 {
-    struct residuals sum = {v_all(0), v_all(0), v_all(0)};
-    for (int first = 0; first < grid->group; first += 8) {
+    struct residuals sums[2] = {0}; /* two chains, so that no addition waits for the one before it */
+    for (int first = 0; first < grid->group; first += 16) {
         UNROLL
-        for (int i = first; i < first + 8; i++) {
-            vfloat x = group->centred[i];
+        for (int i = 0; i < 16; i++) {
+            struct residuals *sum = &sums[i % 2];
+            vfloat x = group->centred[first + i];
             vfloat t = kind == AFFINE ? v_fma(x, inverse, centre) : x * inverse;
-            vfloat e = t - nearest_level(grid, kind, t), we = group->w[i] * e;
-            sum.we = kind == AFFINE ? sum.we + we : sum.we;
-            sum.wee = v_fma(we, e, sum.wee);
-            sum.wex = v_fma(we, x, sum.wex);
+            vfloat e = t - nearest_level(grid, kind, t), we = group->w[first + i] * e;
+            sum->we = kind == AFFINE ? sum->we + we : sum->we;
+            sum->wee = v_fma(we, e, sum->wee);
+            sum->wex = v_fma(we, x, sum->wex);
         }
     }
-    return sum;
+    return (struct residuals){sums[0].we + sums[1].we, sums[0].wee + sums[1].wee, sums[0].wex + sums[1].wex};
 }
 
 /* The error of exactly this step and offset. */

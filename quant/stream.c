@@ -2,7 +2,6 @@
 #include "quant/plan.h"
 
 #include "quant/encode.h"
-#include "quant/solver.h"
 
 #include <stdlib.h>
 
@@ -76,14 +75,13 @@ static bool run_unit(struct plan *plan, const struct unit *unit, struct encoder 
     const struct view *view = unit->piece.view;
     int index = (int)(view - tensor->views);
 
-    bool weighted = false;
+    struct column_weights weights = {0};
     if (type_is_quantized(place->type) && place->type != view->type &&
-        !(buffer_reserve(importance, type_bytes(TYPE_F32, view->columns), err) &&
-          importance_read(plan->model, tensor, &plan->entries[unit->piece.tensor], index, importance->data, &weighted, err)))
+        !importance_read(plan->model, tensor, &plan->entries[unit->piece.tensor], index, importance, &weights, err))
         return false;
 
     const void *bytes;
-    if (!encode_rows(encoder, view, unit->first, unit->count, place->type, weighted ? importance->data : NULL, &bytes, err)) {
+    if (!encode_rows(encoder, view, unit->first, unit->count, place->type, weights, &bytes, err)) {
         if (tensor->view_count > 1)
             error_prefix(err, "expert %d", index);
         return fail_in(err, "%s: %s", view->file ? view->file->path : plan->model->path, tensor->name);

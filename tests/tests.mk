@@ -1,0 +1,70 @@
+# Tests, checks and benchmarks. Included by the Makefile.
+
+.PHONY: test sanitize lint format oracles interop acceptance bench
+
+TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
+TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c tests/cli/*_test.c))
+
+$(BUILD)/tests/%_test: $(BUILD)/obj/tests/%_test.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK) $(shell pkg-config --libs cmocka)
+
+test: $(TOOLS) $(TESTS)
+	@status=0; for test in $(TESTS); do PATH="$(abspath $(BUILD)/bin):$$PATH" $$test || status=1; done; exit $$status
+
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+sanitize:
+	ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 $(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -Werror $(SANITIZERS)" test
+
+# The oracles, and large files that benchmarks make, are kept outside the tree.
+CACHE ?= $(HOME)/.cache/ingot
+SHARED ?= ../shared
+ORACLES := $(CACHE)/oracles-$(shell cat tests/interop/environment.yml tests/interop/requirements.txt | cksum | cut -d' ' -f1)
+PYTHON := INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
+          PYTHONDONTWRITEBYTECODE=1 $(ORACLES)/bin/python
+
+oracles: $(ORACLES)/installed
+$(ORACLES)/installed:
+	micromamba create --yes --prefix $(ORACLES) --file tests/interop/environment.yml
+	$(ORACLES)/bin/python -m pip install --quiet --requirement tests/interop/requirements.txt
+	touch $@
+
+PROBES := $(BUILD)/tests/ingot_probe $(BUILD)/tests/llama_probe
+
+$(BUILD)/tests/ingot_probe: $(BUILD)/obj/tests/interop/ingot_probe.o $(BUILD)/obj/tests/support/logits.o $(LIBRARY)
+	$(LINK)
+
+$(BUILD)/tests/llama_probe: tests/interop/llama_probe.c tests/interop/probe_io.h $(ORACLES)/installed
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -Wall -Wextra -I. -idirafter $(ORACLES)/include -o $@ $< $(ORACLES)/lib/libllama.so \
+	    -Wl,-rpath,$(ORACLES)/lib -Wl,--allow-shlib-undefined
+
+interop: $(TOOLS) $(PROBES)
+	$(PYTHON) -m pytest tests/interop $(ARGS)
+
+acceptance: $(TOOLS) $(PROBES)
+	INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
+
+bench: $(TOOLS) oracles
+	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)
+
+C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]'))
+
+format: oracles
+	clang-format -i $(C_FILES)
+	$(ORACLES)/bin/ruff format --no-cache tests
+
+# Vector code is checked as each kind of target compiles it.
+TIDY_ISAS := $(filter plain avx2 avx512bf16,$(ISAS))
+TIDY = clang-tidy --quiet $(1) -- $(LANGUAGE) -idirafter $(ORACLES)/include
+TIDY_JOBS := $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(filter %.c,$(C_FILES)))) $(addprefix tidy-simd/,$(TIDY_ISAS))
+
+tidy/%: oracles
+	@$(call TIDY,$*)
+tidy-simd/%:
+	@$(call TIDY,$(SIMD_SOURCES)) -DISA_TARGET=$* $(ISA_FLAGS_$*)
+
+lint: oracles $(TIDY_JOBS)
+	clang-format --dry-run --Werror $(C_FILES)
+	tests/check-layers.sh $(LAYERS) tools tests
+	$(ORACLES)/bin/ruff check --no-cache tests
+	$(ORACLES)/bin/ruff format --no-cache --check tests

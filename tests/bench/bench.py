@@ -1,0 +1,167 @@
+"""Times each command beside natively built peers, in one run and with a warm page cache.
+
+Every job reports its median wall time and its peak resident size. The peers' folders are source trees with a `build`.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, run, tool
+from standard_case import standard_case
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+def warm(path):
+    for file in [path] if path.is_file() else path.glob("*.safetensors"):
+        run("dd", f"if={file}", "of=/dev/null", "bs=8M")
+
+
+def time_once(command):
+    """GNU time starts the command, since a child of this large process would inherit its resident size."""
+    os.sync()
+    started = time.perf_counter()
+    done = run("time", "--format", "\n%M", *command)
+    return Timing(time.perf_counter() - started, int(done.stderr.split()[-1]) * 1024 / 1e6)
+
+
+class Bench:
+    def __init__(self, options, scratch):
+        self.options, self.scratch, self.threads = options, scratch, options.threads
+        self.out = scratch / "out.gguf"
+        self.peers = {name: folder for name, folder in [("llama.cpp", options.llama_cpp), ("ik", options.ik)] if folder}
+        self.missed = []
+
+    def peer(self, name, program):
+        return self.peers[name] / "build/bin" / f"llama-{program}"
+
+    def measure(self, label, source, *command, slow=False):
+        warm(source)
+        timings = []
+        for _ in range(1 if slow else self.options.repeats):
+            self.out.unlink(missing_ok=True)
+            timings.append(time_once(command))
+        timing = Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
+        spread = f"{min(t.seconds for t in timings):.2f} to {max(t.seconds for t in timings):.2f}"
+        print(f"  {label:<52}{timing.seconds:8.2f} s {timing.megabytes:6.0f} MB  ({spread})", flush=True)
+        return timing
+
+    def compare(self, label, value, low=None, high=None, judged=True):
+        met = (low is None or value >= low) and (high is None or value <= high)
+        target = f"at least {low}" if high is None else f"at most {high}"
+        print(f"    {label}: {value:.2f}" + (f" ({target}: {'met' if met else 'MISSED'})" if judged else ""), flush=True)
+        if judged and not met:
+            self.missed.append(label)
+
+    def convert(self, folder, floats, judged):
+        ours = self.measure("ingot-convert", folder, tool("convert"), folder, self.out, "-t", self.threads)
+        self.out.replace(floats)
+        copy = self.measure("dd bs=8M conv=fsync", floats, "dd", f"if={floats}", f"of={self.out}", "bs=8M", "conv=fsync")
+        self.compare("conversion time over a copy's", ours.seconds / copy.seconds, high=1.3, judged=judged)
+        self.compare("conversion memory, MB", ours.megabytes, high=256, judged=judged)
+        if "llama.cpp" not in self.peers:
+            return None
+        script = self.peers["llama.cpp"] / "convert_hf_to_gguf.py"
+        try:
+            return self.measure(script.name, folder, sys.executable, script, folder, "--outfile", self.out, slow=True)
+        except RuntimeError:
+            print(f"  {script.name} fails on this model")
+            return None
+
+    def quantize(self, floats, mix, options, judged):
+        """Returns the peers' timings."""
+        label, arguments = " ".join([mix, *options[:1]]), [*options, floats, self.out, mix, self.threads]
+        ours = self.measure(f"ingot-quantize {label}", floats, tool("quantize"), *arguments)
+        theirs = {
+            name: self.measure(f"{name} quantize {label}", floats, self.peer(name, "quantize"), *arguments, slow=True)
+            for name in self.peers
+        }
+        if theirs:
+            fastest = min(timing.seconds for timing in theirs.values())
+            self.compare(f"{label} speed over the faster peer's", fastest / ours.seconds, low=10, judged=judged)
+        self.compare(f"{label} memory, MB", ours.megabytes, high=256, judged=judged)
+        return theirs
+
+    def make_imatrix(self, model):
+        """In the legacy format, which both peers read."""
+        path = self.scratch / "imatrix.dat"
+        options = ["--output-format", "dat", "--chunks", 4, "--no-ppl", "-t", self.threads]
+        run(self.peer("llama.cpp", "imatrix"), "-m", model, "-f", CALIBRATION, "-o", path, *options)
+        return path
+
+    def perplexity(self, model, mix, judged):
+        arguments = ["-m", model, "-f", WIKI, "-c", 512, "--chunks", 8, "-t", self.threads]
+        ours = self.measure(f"ingot-perplexity {mix}", model, tool("perplexity"), *arguments)
+        for name in self.peers:
+            theirs = self.measure(f"{name} perplexity {mix}", model, self.peer(name, "perplexity"), *arguments)
+            low = 2 if name == "llama.cpp" else 1
+            self.compare(f"{mix} perplexity speed over {name}'s", theirs.seconds / ours.seconds, low=low, judged=judged)
+        self.compare(f"{mix} perplexity memory, MB", ours.megabytes, high=512, judged=judged)
+
+    def model(self, name):
+        print(f"{name}:")
+        folder, judged = (standard_case(), True) if name == "standard" else (download(name), False)
+        floats, quantized = self.scratch / "floats.gguf", self.scratch / "quantized.gguf"
+        their_convert = self.convert(folder, floats, judged)
+
+        for mix in self.options.types:
+            judged_mix = judged and mix == "Q4_K_M"
+            theirs = self.quantize(floats, mix, [], judged_mix)
+            command = [tool("quantize"), folder, self.out, mix, self.threads]
+            direct = self.measure(f"ingot-quantize {mix} from the checkpoint", folder, *command)
+            self.out.replace(quantized)
+            if their_convert:
+                both = their_convert.seconds + theirs["llama.cpp"].seconds
+                self.compare("speed over convert and quantize", both / direct.seconds, low=15, judged=judged_mix)
+            if "llama.cpp" in self.peers and judged_mix:
+                self.quantize(floats, mix, ["--imatrix", self.make_imatrix(quantized)], judged_mix)
+            self.perplexity(quantized, mix, judged_mix)
+
+    def depth(self):
+        """Memory must not grow with the number of layers."""
+        print("standard, with 2 and with 6 layers:")
+        peaks = []
+        for layers in [2, 6]:
+            folder, model = standard_case(layers), self.scratch / "deep.gguf"
+            quantize = self.measure(f"ingot-quantize, {layers}", folder, tool("quantize"), folder, self.out, "Q4_K_M")
+            self.out.replace(model)
+            command = [tool("perplexity"), "-m", model, "-f", WIKI, "--chunks", 8]
+            peaks.append((quantize.megabytes, self.measure(f"ingot-perplexity, {layers}", model, *command).megabytes))
+        self.compare("quantize memory at 6 layers over 2", peaks[1][0] / peaks[0][0], high=1.1)
+        self.compare("perplexity memory at 6 layers over 2", peaks[1][1] / peaks[0][1], high=1.1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama-cpp", type=Path)
+    parser.add_argument("--ik", type=Path)
+    parser.add_argument("--cases", nargs="+", default=["standard", "depth", *REAL_MODELS])
+    parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if not shutil.which("time"):
+        sys.exit("GNU time is needed: apt-get install time")
+
+    print(run(tool("quantize"), "--version").stdout.decode().strip(), f"on {options.threads} threads")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        bench = Bench(options, Path(scratch))
+        for case in options.cases:
+            bench.depth() if case == "depth" else bench.model(case)
+    print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""What the Python tests and benchmarks share: where things are, and how to call the tools and probes."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("INGOT_BUILD", "build")
+SHARED = ROOT / os.environ.get("INGOT_SHARED", "../shared")
+CACHE = Path(os.environ.get("INGOT_CACHE", Path.home() / ".cache/ingot"))
+ORACLE = Path(sys.prefix) / "bin"  # llama.cpp is installed beside this Python
+
+TINY = ROOT / "tests/data/tiny-moe"
+SAMPLE = ROOT / "tests/data/sample.txt"
+WIKI = SHARED / "corpora/wiki.test.raw"
+CALIBRATION = SHARED / "corpora/calibration.txt"
+
+REAL_MODELS = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "gpt2": "openai-community/gpt2",
+    "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
+
+
+def run(*command, stdin=b""):
+    done = subprocess.run([str(word) for word in command], input=stdin, capture_output=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{command} exited {done.returncode}:\n{done.stderr.decode(errors='replace')[-3000:]}")
+    return done
+
+
+def tool(name):
+    return BUILD / "bin" / f"ingot-{name}"
+
+
+def ingot(name, *arguments):
+    """Runs a command with --json. Several results come as a list."""
+    results = [json.loads(line) for line in run(tool(name), "--json", *arguments).stdout.splitlines()]
+    return results[0] if len(results) == 1 else results
+
+
+def oracle(name, *arguments):
+    """Runs a tool of the pinned llama.cpp and returns all that it printed."""
+    done = run(ORACLE / f"llama-{name}", *arguments)
+    return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def probe(which, arguments, records, dtype):
+    sent = b"".join(struct.pack("<I", len(record)) + record for record in records)
+    output = run(BUILD / "tests" / f"{which}_probe", *arguments, stdin=sent).stdout
+    results, at = [], 0
+    while at < len(output):
+        (size,) = struct.unpack_from("<I", output, at)
+        results.append(np.frombuffer(output[at + 4 : at + 4 + size], dtype))
+        at += 4 + size
+    assert len(results) == len(records)
+    return results
+
+
+def tokens(which, model, texts):
+    return [ids.tolist() for ids in probe(which, ["tokens", model], texts, np.int32)]
+
+
+def logits(which, model, ids, *isa):
+    return probe(which, ["logits", model, *isa], [np.int32(ids).tobytes()], np.float32)[0].reshape(len(ids), -1)
+
+
+def instruction_sets():
+    return run(BUILD / "tests/ingot_probe", "isas").stdout.decode().split()
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def download(name):
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.safetensors", "merges.txt", "README.md"]
+    return Path(snapshot_download(REAL_MODELS[name], allow_patterns=wanted, ignore_patterns=["*/*"]))

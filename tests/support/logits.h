@@ -1,0 +1,11 @@
+/* A whole forward pass, for tests that compare logits. */
+#ifndef INGOT_TESTS_SUPPORT_LOGITS_H
+#define INGOT_TESTS_SUPPORT_LOGITS_H
+
+#include "engine/forward.h"
+
+/* The logits at every position of one sequence, or NULL. The caller frees them. */
+float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, const int32_t *ids, int64_t length,
+                  struct error *err);
+
+#endif

@@ -19,7 +19,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are read a
 
 /* For functions that specialise on constant arguments, and loops over registers. */
 #define INLINE static inline __attribute__((always_inline))
-#ifdef SIMD_GENERIC /* unrolling lane-by-lane code only makes it large */
+#if defined(SIMD_GENERIC) || defined(__SANITIZE_ADDRESS__) /* unrolling would only make these builds large */
 #define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 16")

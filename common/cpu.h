@@ -1,4 +1,5 @@
-/* Instruction sets. Each `*.simd.c` is compiled once for every one and exports a table; the choice is made at run time. */
+/* Instruction sets. Each `*.simd.c` is compiled once for every one and exports a table; the choice is made at run time.
+ */
 #ifndef INGOT_COMMON_CPU_H
 #define INGOT_COMMON_CPU_H
 
@@ -27,12 +28,12 @@ bool isa_parse(const char *name, enum isa *isa, struct error *err);
 
 /* Defines `const type *name##_for(enum isa)` over the exports called `name`. */
 #ifdef __x86_64__
-#define ISA_DISPATCH(type, name)                                                                                \
-    extern const type name##_wide, name##_plain, name##_avx2, name##_avx512, name##_avx512bf16;                 \
-    const type *name##_for(enum isa isa)                                                                        \
-    {                                                                                                           \
+#define ISA_DISPATCH(type, name)                                                                                      \
+    extern const type name##_wide, name##_plain, name##_avx2, name##_avx512, name##_avx512bf16;                       \
+    const type *name##_for(enum isa isa)                                                                              \
+    {                                                                                                                 \
         const type *const tables[] = {&name##_wide, &name##_plain, &name##_avx2, &name##_avx512, &name##_avx512bf16}; \
-        return tables[isa];                                                                                     \
+        return tables[isa];                                                                                           \
     }
 #else
 #define ISA_DISPATCH(type, name)                               \

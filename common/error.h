@@ -5,7 +5,7 @@
 #include "common/base.h"
 
 struct error {
-    bool usage; /* the command line is at fault, not a file */
+    bool usage;       /* the command line is at fault, not a file */
     char text[32768]; /* room to list every shard of a large model */
 };
 

@@ -12,10 +12,10 @@ char *alloc_printf(const char *format, ...) PRINTF(1, 2) __attribute__((returns_
 /* Makes room for item number `count` in an array that has only ever grown one item at a time. */
 void *array_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 
-#define APPEND(items, count, ...)                                            \
-    do {                                                                     \
-        (items) = array_grow(items, (size_t)(count), sizeof((items)[0]));    \
-        (items)[(count)++] = __VA_ARGS__;                                    \
+#define APPEND(items, count, ...)                                         \
+    do {                                                                  \
+        (items) = array_grow(items, (size_t)(count), sizeof((items)[0])); \
+        (items)[(count)++] = __VA_ARGS__;                                 \
     } while (0)
 
 /* Reusable scratch space, aligned for any vector. */

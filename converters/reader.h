@@ -27,4 +27,7 @@ bool gguf_open(struct model *model, const struct read_options *options, struct e
 /* A checkpoint folder's name, or in a Hugging Face cache the repository's. The caller frees it. */
 char *checkpoint_folder_name(const char *folder);
 
+/* Fails if `output` is one of the small files that a checkpoint is read from. The shards are in `model->files`. */
+bool checkpoint_check_output(const struct model *model, const char *output, struct error *err);
+
 #endif

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 /* One of Q, K and V, which is its own matrix or starts at `fused_row` of a fused one. */
-static struct product projection(const struct pass *pass, enum role role, int layer, int64_t fused_row, struct matrix out)
+static struct product projection(const struct pass *pass, enum role role, int layer, int64_t fused_row,
+                                 struct matrix out)
 {
     bool fused = model_weight(pass->model, T_QKV, layer);
     struct product product = step_product(pass, fused ? T_QKV : role, layer, out);
@@ -12,8 +13,8 @@ static struct product projection(const struct pass *pass, enum role role, int la
     return product;
 }
 
-static bool position_heads(struct pass *pass, enum role norm, int layer, struct positions positions, struct matrix heads,
-                           struct error *err)
+static bool position_heads(struct pass *pass, enum role norm, int layer, struct positions positions,
+                           struct matrix heads, struct error *err)
 {
     if (!step_normalize(pass, norm, layer, heads, heads, err))
         return false;

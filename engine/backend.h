@@ -112,8 +112,8 @@ struct backend;
 
 struct backend_ops {
     /* A matrix in `memory`, whose old contents are lost. */
-    bool (*reserve)(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns, struct matrix *matrix,
-                    struct error *err);
+    bool (*reserve)(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns,
+                    struct matrix *matrix, struct error *err);
     void (*release)(struct backend *backend, struct buffer *memory);
     void (*upload)(struct backend *backend, const float *dense, struct matrix to);
     void (*download)(struct backend *backend, struct matrix from, float *dense);

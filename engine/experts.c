@@ -32,7 +32,8 @@ static bool route(struct pass *pass, int layer, struct routing *routing, struct 
 }
 
 /* Lists a product for each expert of the batch that has tokens, and returns how many. */
-static int list_products(const struct pass *pass, struct batch batch, enum role role, struct matrix out, struct product *products)
+static int list_products(const struct pass *pass, struct batch batch, enum role role, struct matrix out,
+                         struct product *products)
 {
     const int32_t *starts = batch.routing->starts;
     int count = 0;

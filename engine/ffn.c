@@ -14,7 +14,8 @@ static bool dense_ffn(struct pass *pass, int layer, enum role gate, enum role up
 
     struct matrix activated = matrix_columns(all, 0, width);
     struct matrix linear = gated ? matrix_columns(all, width, width) : (struct matrix){0};
-    struct product products[] = {step_product(pass, gated ? gate : up, layer, activated), step_product(pass, up, layer, linear)};
+    struct product products[] = {step_product(pass, gated ? gate : up, layer, activated),
+                                 step_product(pass, up, layer, linear)};
     if (!OP(pass, multiply, &pass->engine->input, products, gated ? 2 : 1, err))
         return false;
     OP(pass, activate, pass->model->arch->activation, activated, linear);

@@ -66,7 +66,8 @@ bool pass_open(struct pass *pass, struct engine *engine, const struct model *mod
 {
     *pass = (struct pass){.engine = engine, .model = model, .arithmetic = arithmetic, .length = length};
     if (model_weight(model, T_POSITIONS, NO_LAYER) && length > model->hp.context)
-        return fail(err, "%s: has learned only %d positions; use a context of at most that", model->path, model->hp.context);
+        return fail(err, "%s: has learned only %d positions; use a context of at most that", model->path,
+                    model->hp.context);
     return !model->hp.rope.dims || make_rope_table(pass, err);
 }
 
@@ -80,7 +81,8 @@ void pass_close(struct pass *pass)
     *pass = (struct pass){0};
 }
 
-bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix in, struct matrix out, struct error *err)
+bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix in, struct matrix out,
+                    struct error *err)
 {
     const struct model *model = pass->model;
     struct norm norm = {model_weight(model, role, layer), model_bias(model, role, layer),
@@ -99,7 +101,8 @@ bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err)
 
 struct product step_product(const struct pass *pass, enum role role, int layer, struct matrix out)
 {
-    return (struct product){model_weight(pass->model, role, layer)->views, model_bias(pass->model, role, layer), .out = out};
+    return (struct product){model_weight(pass->model, role, layer)->views, model_bias(pass->model, role, layer),
+                            .out = out};
 }
 
 bool step_end(struct pass *pass, struct matrix inner, enum role role, int layer, struct error *err)

@@ -21,7 +21,8 @@ static bool gather_softmaxes(struct pass *passes, int count, bool has_reference,
         for (int p = 0; p < count; p++) {
             bool compared = has_reference && p > 0;
             struct logit_tile tile = {
-                .logits = matrix_columns(matrix_rows(tiles, compared * rows, rows), 0, MIN(TILE_TOKENS, vocabulary - first)),
+                .logits =
+                    matrix_columns(matrix_rows(tiles, compared * rows, rows), 0, MIN(TILE_TOKENS, vocabulary - first)),
                 .scale = 1 / passes[p].model->hp.logit_divisor,
                 .first_token = first,
                 .targets = targets,

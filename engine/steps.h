@@ -12,7 +12,8 @@ static inline struct backend *backend_of(const struct pass *pass)
 /* Calls an operation of the pass's backend. */
 #define OP(pass, name, ...) (backend_of(pass)->ops->name(backend_of(pass), __VA_ARGS__))
 
-bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix in, struct matrix out, struct error *err);
+bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix in, struct matrix out,
+                    struct error *err);
 
 /* Norms the residual stream and makes it the engine's `input`. */
 bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err);

@@ -31,7 +31,8 @@ struct shape_text shape_text(const struct shape *shape)
     struct shape_text out = {"1"};
     size_t used = 0;
     for (int i = shape->rank - 1; i >= 0; i--)
-        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%" PRId64 "%s", shape->dims[i], i ? "x" : "");
+        used +=
+            (size_t)snprintf(out.text + used, sizeof out.text - used, "%" PRId64 "%s", shape->dims[i], i ? "x" : "");
     return out;
 }
 
@@ -56,7 +57,8 @@ bool store_check_claimed(const struct store *store, const char *architecture, st
 {
     enum { NAMED = 4 };
     int count = 0;
-    for (const struct stored_tensor *tensor = store->tensors; tensor && tensor < store->tensors + store->count; tensor++) {
+    for (const struct stored_tensor *tensor = store->tensors; tensor && tensor < store->tensors + store->count;
+         tensor++) {
         if (tensor->claimed || count++ >= NAMED)
             continue;
         if (count == 1)

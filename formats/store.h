@@ -33,8 +33,8 @@ struct stored_tensor {
     char *name;
     const struct file *file;
     int64_t offset;
-    enum type type;  /* TYPE_NONE for a safetensors type that ggml lacks */
-    char dtype[12];  /* as a safetensors file spells it */
+    enum type type; /* TYPE_NONE for a safetensors type that ggml lacks */
+    char dtype[12]; /* as a safetensors file spells it */
     struct shape shape;
     bool claimed; /* for readers to mark what they have used */
 };

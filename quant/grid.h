@@ -4,7 +4,8 @@
 
 #include "formats/layout/planar.h"
 
-/* `count` evenly spaced distances, in steps of the grid, by which an extreme weight may lie past the end of the grid. */
+/* `count` evenly spaced distances, in steps of the grid, by which an extreme weight may lie past the end of the grid.
+ */
 struct overshoots {
     int count;
     float first, last;
@@ -20,7 +21,7 @@ struct search {
 struct grid {
     int group, groups; /* weights that share a scale; groups in a block */
     bool affine, has_table;
-    float low, high;                /* the extreme levels */
+    float low, high;                   /* the extreme levels */
     float levels[16], midpoints[4][8]; /* of a table; the midpoints are in the order of a binary search */
     int zero;
     float scale_low, scale_high; /* the range of a block's integer sub-scales */

@@ -51,8 +51,8 @@ static bool estimate_from_gains(const struct view *gains, float *values, bool *u
     return true;
 }
 
-bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry, int view,
-                     struct buffer *memory, struct column_weights *weights, struct error *err)
+bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry,
+                     int view, struct buffer *memory, struct column_weights *weights, struct error *err)
 {
     int64_t columns = tensor->shape.dims[0];
     const struct tensor *norm = telling_norm(model, tensor);

@@ -24,7 +24,7 @@ bool importance_find(const struct importance *importance, const struct model *mo
                      struct imatrix_entry *entry, struct error *err);
 
 /* One view's importance, with its values in `memory`. Where the entry has none, it is estimated if that helps. */
-bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry, int view,
-                     struct buffer *memory, struct column_weights *weights, struct error *err);
+bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry,
+                     int view, struct buffer *memory, struct column_weights *weights, struct error *err);
 
 #endif

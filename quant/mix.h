@@ -6,14 +6,14 @@
 
 enum mix_condition {
     IF_ALWAYS = 1,
-    IF_PICKED,       /* the first and last eighth of the layers, and every third one between */
+    IF_PICKED, /* the first and last eighth of the layers, and every third one between */
     IF_FIRST_2,
     IF_FIRST_4,
     IF_FIRST_16TH,
     IF_FIRST_8TH,
     IF_FIRST_8TH_WITH_IMATRIX,
     IF_FIRST_8TH_WITHOUT_IMATRIX,
-    IF_SHARED_KV,    /* at least four query heads to a key-value head */
+    IF_SHARED_KV, /* at least four query heads to a key-value head */
 };
 
 struct mix_rule {

@@ -32,8 +32,10 @@ static bool plan_tensor(struct plan *plan, int index, const struct recipe *recip
     if (to == from || !type_is_quantized(to))
         return true;
     if (type_is_quantized(from) && !recipe->allow_requantize)
-        return fail(err, "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
-                    "or pass --allow-requantize to ingot-quantize", plan->model->path, tensor->name, type_name(from));
+        return fail(err,
+                    "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
+                    "or pass --allow-requantize to ingot-quantize",
+                    plan->model->path, tensor->name, type_name(from));
 
     if (!importance_find(importance, plan->model, tensor, &plan->entries[index], err))
         return false;
@@ -82,7 +84,8 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
         if (!plan_tensor(plan, i, recipe, importance, err))
             return false;
     if (imatrix && plan->coverage.matrices && !plan->coverage.matrices_covered && !importance->filter_count)
-        return fail(err, "%s: has no entry for any matrix being quantized; it was made for another model", imatrix->path);
+        return fail(err, "%s: has no entry for any matrix being quantized; it was made for another model",
+                    imatrix->path);
 
     label(model, plan, recipe->mix);
     if (imatrix && plan->coverage.matrices_covered)

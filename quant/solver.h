@@ -8,7 +8,8 @@
 /* Batches of this many rows fill the lanes of every target. */
 #define SOLVER_ROWS 16
 
-#define SOLVER_TYPES(X) X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_NL) X(IQ4_XS)
+#define SOLVER_TYPES(X) \
+    X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_NL) X(IQ4_XS)
 
 /* How much the errors in each column count. */
 struct column_weights {
@@ -17,9 +18,10 @@ struct column_weights {
 };
 
 struct solver {
-    /* Encodes a row-major matrix of finite weights, none beyond F16_MAX. A row's bytes depend on no other row and not on the target. */
-    void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns, struct column_weights importance,
-                   uint8_t *out);
+    /* Encodes a row-major matrix of finite weights, none beyond F16_MAX. A row's bytes depend on no other row and not
+     * on the target. */
+    void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns,
+                   struct column_weights importance, uint8_t *out);
 };
 
 const struct solver *solver_for(enum isa isa);

@@ -1,12 +1,13 @@
-/* One matrix row in each lane: rows are transposed on the way in, solved block by block, and transposed back as bytes. */
+/* One matrix row in each lane: rows are transposed on the way in, solved block by block, and transposed back as bytes.
+ */
 #include "quant/solver.h"
 
 #include "quant/solver_fit.h"
 
 /* The stored fields of up to MAX_BLOCK columns. */
 struct solution {
-    vfloat d[MAX_GROUPS / 2][2];    /* of each block: d, dmin */
-    vint scales[2 * MAX_GROUPS];    /* of a block that has them: the scales, then the mins */
+    vfloat d[MAX_GROUPS / 2][2]; /* of each block: d, dmin */
+    vint scales[2 * MAX_GROUPS]; /* of a block that has them: the scales, then the mins */
     vint codes[MAX_BLOCK];
 };
 
@@ -48,7 +49,8 @@ INLINE vfloat snap_scale(vfloat scale)
     return v_round_f16(v_clamp(scale, -F16_MAX, F16_MAX));
 }
 
-INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfloat *x, vfloat step, vfloat offset, vint *codes)
+INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfloat *x, vfloat step, vfloat offset,
+                         vint *codes)
 {
     vfloat inverse = reciprocal(step);
     for (int i = 0; i < grid->group; i++) {
@@ -57,8 +59,8 @@ INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfl
     }
 }
 
-INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w, vfloat stored[2],
-                        vint *scales, vint *codes)
+INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w,
+                        vfloat stored[2], vint *scales, vint *codes)
 {
     struct group groups[MAX_GROUPS];
     struct fit fits[MAX_GROUPS];
@@ -79,7 +81,8 @@ INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vflo
             integers = snap_group(grid, kind, &groups[g], fits[g], d, dmin);
         scales[g] = v_int(integers.step) + grid->scale_zero;
         scales[grid->groups + g] = v_int(integers.offset);
-        assign_codes(grid, kind, x + g * grid->group, d * integers.step, dmin * integers.offset, codes + g * grid->group);
+        assign_codes(grid, kind, x + g * grid->group, d * integers.step, dmin * integers.offset,
+                     codes + g * grid->group);
     }
     stored[0] = d;
     stored[1] = grid->groups == 1 ? -dmin : dmin;
@@ -133,10 +136,11 @@ INLINE void pack_rows(enum type type, const struct solution *solution, int count
     }
 }
 
-static void pack(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out, int64_t row_bytes)
+static void pack(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out,
+                 int64_t row_bytes)
 {
-#define PACK(name)    \
-    case TYPE_##name: \
+#define PACK(name)                                                     \
+    case TYPE_##name:                                                  \
         pack_rows(TYPE_##name, solution, count, rows, out, row_bytes); \
         break;
 
@@ -147,8 +151,8 @@ static void pack(enum type type, const struct solution *solution, int count, int
     }
 }
 
-static void encode(enum type type, const float *weights, int64_t rows, int64_t columns, struct column_weights importance,
-                   uint8_t *out)
+static void encode(enum type type, const float *weights, int64_t rows, int64_t columns,
+                   struct column_weights importance, uint8_t *out)
 {
     const struct grid grid = grid_for(type, importance.measured);
     int64_t row_bytes = type_bytes(type, columns);
@@ -160,7 +164,8 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
             load_columns(weights + row * columns + column, rows - row, columns, count, x);
             weigh_columns(x, importance, column, count, w);
             solve_columns(&grid, x, w, count, &solution);
-            pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column), row_bytes);
+            pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column),
+                 row_bytes);
         }
 }
 

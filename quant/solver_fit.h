@@ -17,9 +17,9 @@
 enum grid_kind { SYMMETRIC, AFFINE, TABLE };
 
 struct group {
-    const vfloat *w; /* how much the error of each weight x counts */
-    vfloat total, mean;       /* the sum of w; the weighted mean of x on an affine grid, else 0 */
-    vfloat spread;            /* the sum of w * (x - mean)^2 */
+    const vfloat *w;    /* how much the error of each weight x counts */
+    vfloat total, mean; /* the sum of w; the weighted mean of x on an affine grid, else 0 */
+    vfloat spread;      /* the sum of w * (x - mean)^2 */
     vfloat least, greatest;
     vfloat centred[MAX_GROUP];
 };
@@ -135,6 +135,9 @@ INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const s
     slope = v_if_less(stray, v_all(0.75F), slope, v_all(1));
     error = v_if_less(stray, v_all(0.75F), error, ee);
 
+    /* Rounding noise must not choose among exact fits, or equal groups would get unequal steps. */
+    error = v_max(group->total * 1e-6F, error);
+
     struct fit fit = {error * step * step, step * slope, v_all(0)};
     if (kind == AFFINE)
         fit.offset = v_fma(fit.step, centre - mean_error, -group->mean);
@@ -148,7 +151,8 @@ INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const s
 
 INLINE float overshoot(struct overshoots range, int i)
 {
-    return range.count > 1 ? range.first + (range.last - range.first) * (float)i / (float)(range.count - 1) : range.first;
+    return range.count > 1 ? range.first + (range.last - range.first) * (float)i / (float)(range.count - 1)
+                           : range.first;
 }
 
 INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const struct group *group, struct fit *best)
@@ -157,8 +161,9 @@ INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const st
     vfloat peak = larger_magnitude(group->least, group->greatest);
     float spacing = kind == TABLE ? (grid->high - grid->low) / 15 : 1;
     for (int i = 0; i < search->main.count + search->flipped.count; i++) {
-        float level = i < search->main.count ? grid->low - spacing * overshoot(search->main, i)
-                                             : grid->high + spacing * overshoot(search->flipped, i - search->main.count);
+        float level = i < search->main.count
+                          ? grid->low - spacing * overshoot(search->main, i)
+                          : grid->high + spacing * overshoot(search->flipped, i - search->main.count);
         keep_better(best, fit_from(grid, kind, group, peak * (1 / level), v_all(0)));
     }
 }
@@ -188,7 +193,8 @@ INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const 
     return best;
 }
 
-/* The best of the integer multiples of `d` and `dmin` next to a fit. The result's step and offset are those integers. */
+/* The best of the integer multiples of `d` and `dmin` next to a fit. The result's step and offset are those integers.
+ */
 INLINE struct fit snap_group(const struct grid *grid, enum grid_kind kind, const struct group *group, struct fit fit,
                              vfloat d, vfloat dmin)
 {
@@ -200,7 +206,8 @@ INLINE struct fit snap_group(const struct grid *grid, enum grid_kind kind, const
 
         /* A changed step would move the group's mean, so the offset follows it. */
         vfloat offset = v_fma(step - fit.step, mean_level, fit.offset);
-        vfloat min_below = kind == AFFINE ? v_round(v_clamp(offset * per_min - 0.5F, 0, grid->scale_high - 1)) : v_all(0);
+        vfloat min_below =
+            kind == AFFINE ? v_round(v_clamp(offset * per_min - 0.5F, 0, grid->scale_high - 1)) : v_all(0);
         for (int j = 0; j < (kind == AFFINE ? 2 : 1); j++) {
             vfloat min = min_below + (float)j;
             keep_better(&best, (struct fit){stored_error(grid, kind, group, step, dmin * min), scale, min});

@@ -5,7 +5,9 @@
 
 #include <stdlib.h>
 
-#define UNIT_WEIGHTS (1 << 20)
+/* A unit stays in the L2 cache. A transposed one is larger, since each of its columns is a read of its own. */
+#define UNIT_WEIGHTS (1 << 18)
+#define TRANSPOSED_UNIT_WEIGHTS (1 << 20)
 
 struct piece {
     const struct view *view;
@@ -56,7 +58,8 @@ static bool take_unit(struct stream *stream, struct unit *unit)
         if (any) {
             struct piece piece = stream->pieces[stream->next_piece];
             int64_t columns = piece.view->columns, left = piece.view->rows - stream->next_row;
-            int64_t rows = round_up(divide_up(UNIT_WEIGHTS, columns), columns < UNIT_WEIGHTS ? SOLVER_ROWS : 1);
+            int64_t weights = piece.view->transposed_stride ? TRANSPOSED_UNIT_WEIGHTS : UNIT_WEIGHTS;
+            int64_t rows = round_up(divide_up(weights, columns), columns < weights ? SOLVER_ROWS : 1);
             *unit = (struct unit){piece, stream->next_number++, stream->next_row, MIN(rows, left)};
             stream->next_row = rows < left ? stream->next_row + rows : 0;
             stream->next_piece += rows >= left;

@@ -106,7 +106,8 @@ int command_main(const struct command *command, int argc, char **argv)
     struct console console = console_open(command->name);
     struct session session = {.isa = isa_best(), .reporter = console_reporter(&console)};
     struct error err;
-    bool ok = options_parse(argc, argv, tables, &session.words, &err) && run(command, tables, &common, &session, &err) &&
+    bool ok = options_parse(argc, argv, tables, &session.words, &err) &&
+              run(command, tables, &common, &session, &err) &&
               ((fflush(stdout) == 0 && !ferror(stdout)) || fail(&err, "cannot write the result: %s", strerror(errno)));
     if (!ok)
         console_error(&console, &err);

@@ -41,11 +41,11 @@ static void print_models(const struct session *session)
 {
     json_t *classes = json_object();
     for (const struct arch *const *arch = architectures; *arch; arch++)
-        for (const struct checkpoint_class *class = (*arch)->classes; class->name; class ++)
+        for (const struct checkpoint_class *model_class = (*arch)->classes; model_class->name; model_class++)
             if (session->json)
-                json_object_set_new(classes, class->name, json_string((*arch)->name));
+                json_object_set_new(classes, model_class->name, json_string((*arch)->name));
             else
-                printf("%-30s %s\n", class->name, (*arch)->name);
+                printf("%-30s %s\n", model_class->name, (*arch)->name);
     if (session->json)
         print_json(json_incref(classes));
     json_decref(classes);
@@ -122,7 +122,10 @@ static bool run(struct session *session, void *context, struct error *err)
     bool automatic = strcasecmp(values->outtype, "auto") == 0;
     enum read_depth depth = values->vocab_only ? READ_VOCABULARY : automatic ? READ_CONTAINER : READ_MODEL;
     bool ok = session_open_model(session, &model, session->words.words[0], depth, err) &&
-              mix_parse(!automatic ? values->outtype : model.is_checkpoint ? automatic_type(&model) : "COPY", &recipe.mix, err);
+              mix_parse(!automatic            ? values->outtype
+                        : model.is_checkpoint ? automatic_type(&model)
+                                              : "COPY",
+                        &recipe.mix, err);
     if (ok) {
         recipe.pure = true;
         char *path = output_path(values->outfile ? values->outfile : model.path, &model, recipe.mix);

@@ -52,7 +52,8 @@ static json_t *model_json(const struct model *model)
         json_object_set_new(metadata, json_string_value(key), value_json(&model->meta.entries[i]));
         json_decref(key);
     }
-    for (const struct tensor *tensor = model->tensors; tensor && tensor < model->tensors + model->tensor_count; tensor++) {
+    for (const struct tensor *tensor = model->tensors; tensor && tensor < model->tensors + model->tensor_count;
+         tensor++) {
         json_t *shape = json_array();
         for (int i = tensor->shape.rank - 1; i >= 0; i--)
             json_array_append_new(shape, json_integer(tensor->shape.dims[i]));
@@ -60,8 +61,8 @@ static json_t *model_json(const struct model *model)
                                                  type_name(tensor_type(tensor)), "shape", shape, "bytes",
                                                  (json_int_t)stored_bytes(tensor)));
     }
-    return json_pack("{ss si so so}", "format", model->is_checkpoint ? "safetensors" : "gguf", "files", model->files.count,
-                     "metadata", metadata, "tensors", tensors);
+    return json_pack("{ss si so so}", "format", model->is_checkpoint ? "safetensors" : "gguf", "files",
+                     model->files.count, "metadata", metadata, "tensors", tensors);
 }
 
 static void print_item(const struct meta_entry *entry, int64_t index, size_t *at)

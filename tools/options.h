@@ -35,7 +35,8 @@ struct word_list {
 };
 
 /* `tables` ends with a zeroed one. Options and other words may come in any order; after "--" all are words. */
-bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, struct error *err);
+bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words,
+                   struct error *err);
 
 void options_print_help(const struct option_table *tables);
 

@@ -66,7 +66,8 @@ static bool check_usage(const struct session *session, const struct values *valu
     return true;
 }
 
-static bool open_subjects(const struct session *session, const struct values *values, struct subject *subjects, struct error *err)
+static bool open_subjects(const struct session *session, const struct values *values, struct subject *subjects,
+                          struct error *err)
 {
     struct subject *candidates = subjects + (values->reference != NULL);
     for (int i = 0; i < values->models.count; i++) {
@@ -103,8 +104,8 @@ static bool run(struct session *session, void *context, struct error *err)
         .wave_done = session->json || values->models.count > 1 ? NULL : print_running,
         .context = &(struct running_report){.session = session, .as_table = values->output_type},
     };
-    bool ok = open_subjects(session, values, subjects, err) && corpus_load(&corpus, &text, &subjects[first].model, err) &&
-              evaluate(&evaluation, err);
+    bool ok = open_subjects(session, values, subjects, err) &&
+              corpus_load(&corpus, &text, &subjects[first].model, err) && evaluate(&evaluation, err);
     for (int i = first; ok && i < count; i++)
         print_result(session, &evaluation, &subjects[i], values->gates);
 

@@ -31,13 +31,13 @@ void print_running(const struct evaluation *evaluation, int64_t first, int64_t e
     fflush(stdout);
 }
 
-static json_t *result_json(const struct evaluation *evaluation, const struct subject *subject, const struct summary *summary,
-                           bool passed)
+static json_t *result_json(const struct evaluation *evaluation, const struct subject *subject,
+                           const struct summary *summary, bool passed)
 {
-    json_t *result = json_pack("{so ss sI sI sI sb}", "model", json_from_span(span_of(subject->model.path)), "arithmetic",
-                               arithmetic_name(subject->arithmetic), "context", (json_int_t)evaluation->corpus->length,
-                               "chunks", (json_int_t)evaluation->corpus->chunks, "tokens_scored",
-                               (json_int_t)summary->tokens, "passed", passed);
+    json_t *result = json_pack("{so ss sI sI sI sb}", "model", json_from_span(span_of(subject->model.path)),
+                               "arithmetic", arithmetic_name(subject->arithmetic), "context",
+                               (json_int_t)evaluation->corpus->length, "chunks", (json_int_t)evaluation->corpus->chunks,
+                               "tokens_scored", (json_int_t)summary->tokens, "passed", passed);
     const struct {
         const char *key;
         double value;
@@ -62,7 +62,8 @@ static json_t *result_json(const struct evaluation *evaluation, const struct sub
     return result;
 }
 
-static void print_summary(const struct evaluation *evaluation, const struct subject *subject, const struct summary *summary)
+static void print_summary(const struct evaluation *evaluation, const struct subject *subject,
+                          const struct summary *summary)
 {
     print_text(span_of(subject->model.path), 0);
     printf(": %" PRId64 " tokens scored in %" PRId64 " chunks of %" PRId64 ", %s arithmetic\n", summary->tokens,
@@ -91,11 +92,13 @@ static bool check_gate(const struct session *session, const char *what, double v
     return passed;
 }
 
-void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject, struct gates gates)
+void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject,
+                  struct gates gates)
 {
     const struct corpus *corpus = evaluation->corpus;
-    struct summary summary = summarize(subject->scores, evaluation->has_reference ? evaluation->subjects[0].scores : NULL,
-                                       corpus->chunks * corpus_scored(corpus).count);
+    struct summary summary =
+        summarize(subject->scores, evaluation->has_reference ? evaluation->subjects[0].scores : NULL,
+                  corpus->chunks * corpus_scored(corpus).count);
     if (!session->json)
         print_summary(evaluation, subject, &summary);
     bool passed = check_gate(session, "mean KL divergence", summary.kld.value, "--max-kld", gates.max_kld);

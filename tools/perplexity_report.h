@@ -24,6 +24,7 @@ struct running_report {
 void print_running(const struct evaluation *evaluation, int64_t first, int64_t end);
 
 /* Prints one candidate's result, and tells the session if it misses a gate. */
-void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject, struct gates gates);
+void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject,
+                  struct gates gates);
 
 #endif

@@ -33,22 +33,22 @@ static json_t *plan_json(const struct plan *plan, const struct totals *totals, b
     json_t *files = json_array(), *tensors = json_array();
     for (int i = 0; i < plan->writer.output.count; i++) {
         const struct output_file *file = &plan->writer.output.files[i];
-        json_array_append_new(files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes",
-                                               (json_int_t)file->size));
+        json_array_append_new(
+            files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes", (json_int_t)file->size));
     }
     for (int i = 0; i < plan->model->tensor_count; i++) {
         const struct tensor *tensor = &plan->model->tensors[i];
-        json_array_append_new(tensors, json_pack("{so ss ss ss sI sb}", "name", json_from_span(span_of(tensor->name)),
-                                                 "source_type", type_name(tensor_type(tensor)), "wanted_type",
-                                                 type_name(plan->wanted[i]), "type", type_name(plan->placements[i].type),
-                                                 "bytes", (json_int_t)planned_bytes(plan, i), "imatrix",
-                                                 plan->entries[i].sums != NULL));
+        json_array_append_new(
+            tensors, json_pack("{so ss ss ss sI sb}", "name", json_from_span(span_of(tensor->name)), "source_type",
+                               type_name(tensor_type(tensor)), "wanted_type", type_name(plan->wanted[i]), "type",
+                               type_name(plan->placements[i].type), "bytes", (json_int_t)planned_bytes(plan, i),
+                               "imatrix", plan->entries[i].sums != NULL));
     }
     const struct coverage *coverage = &plan->coverage;
     return json_pack("{sb sI sI sf so s{si si si si} so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights,
-                     "bytes", (json_int_t)totals->file_bytes, "bits_per_weight", totals->bits_per_weight, "files", files,
-                     "imatrix", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered, "experts",
-                     coverage->experts, "experts_reached", coverage->experts_reached, "tensors", tensors);
+                     "bytes", (json_int_t)totals->file_bytes, "bits_per_weight", totals->bits_per_weight, "files",
+                     files, "imatrix", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered,
+                     "experts", coverage->experts, "experts_reached", coverage->experts_reached, "tensors", tensors);
 }
 
 static void print_tensor(const struct plan *plan, int index)

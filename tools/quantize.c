@@ -66,7 +66,8 @@ static bool check_usage(const struct values *values, const char *in, struct erro
         return fail_usage(err, "--include-weights and --exclude-weights cannot be combined");
     if ((values->included.count || values->excluded.count) && !values->imatrix)
         return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
-    if (split->like_source && (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
+    if (split->like_source &&
+        (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
         return fail_usage(err, "--keep-split needs a GGUF input and no other split option");
     return true;
 }
@@ -109,7 +110,8 @@ static bool run(struct session *session, void *context, struct error *err)
 {
     struct values *values = context;
     const struct word_list *filters = values->excluded.count ? &values->excluded : &values->included;
-    struct importance importance = {.filters = filters->words, .filter_count = filters->count, .exclude = values->excluded.count};
+    struct importance importance = {
+        .filters = filters->words, .filter_count = filters->count, .exclude = values->excluded.count};
     struct model model = {0};
     const char *out;
 

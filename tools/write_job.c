@@ -29,11 +29,11 @@ static bool describe(const struct write_values *values, struct meta *meta, struc
     if (values->model_name)
         meta_set_string(meta, "general.name", span_of(values->model_name));
 
-    struct text template = {0};
-    bool ok = !values->chat_template || chat_template_load(values->chat_template, &template, err);
+    struct text text = {0};
+    bool ok = !values->chat_template || chat_template_load(values->chat_template, &text, err);
     if (ok && values->chat_template)
-        meta_set_string(meta, "tokenizer.chat_template", text_span(&template));
-    text_free(&template);
+        meta_set_string(meta, "tokenizer.chat_template", text_span(&text));
+    text_free(&text);
     return ok;
 }
 
@@ -58,10 +58,11 @@ static void note_plan(const struct session *session, const struct write_values *
 
     const struct coverage *coverage = &plan->coverage;
     if (fallbacks)
-        report_note(&session->reporter, "%d tensors have rows that their type's block does not divide, and get a fallback type",
-                    fallbacks);
+        report_note(&session->reporter,
+                    "%d tensors have rows that their type's block does not divide, and get a fallback type", fallbacks);
     if (oversized)
-        report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files", oversized);
+        report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files",
+                    oversized);
     if (coverage->matrices_covered)
         report_note(&session->reporter, "the importance matrix covers %d of %d matrices", coverage->matrices_covered,
                     coverage->matrices);
@@ -77,9 +78,9 @@ bool write_model(const struct session *session, const struct write_values *value
         return fail_usage(err, "--split-max-tensors must not be negative");
     struct plan plan = {.writer.output.replace = values->force};
 
-    bool ok = describe(values, &model->meta, err) && gguf_narrow(model, &session->reporter, err) &&
-              plan_choose_types(&plan, model, recipe, importance, err) && edit_keys(values, &model->meta, err) &&
-              plan_place(&plan, path, &values->split, err);
+    bool ok = checkpoint_check_output(model, path, err) && describe(values, &model->meta, err) &&
+              gguf_narrow(model, &session->reporter, err) && plan_choose_types(&plan, model, recipe, importance, err) &&
+              edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err);
     if (ok)
         note_plan(session, values, &plan);
     ok = ok && (values->dry_run || plan_run(&plan, session->isa, &session->reporter, err));

@@ -20,16 +20,18 @@ static bool tokenize(const struct corpus_options *options, const struct tokenize
     return ok;
 }
 
-bool corpus_load(struct corpus *corpus, const struct corpus_options *options, const struct model *model, struct error *err)
+bool corpus_load(struct corpus *corpus, const struct corpus_options *options, const struct model *model,
+                 struct error *err)
 {
     struct tokenizer tokenizer = {0};
     struct token_list tokens = {0};
     int64_t length = options->context;
     bool ok = (tokenizer_open(&tokenizer, &model->meta, err) || fail_in(err, "%s", model->path)) &&
               tokenize(options, &tokenizer, &tokens, err) &&
-              (tokens.count >= 2 * length ||
-               fail(err, "%s: has %" PRId64 " tokens, but a context of %" PRId64 " needs at least %" PRId64
-                    "; use a longer text or a smaller -c", options->path, tokens.count, length, 2 * length));
+              (tokens.count >= 2 * length || fail(err,
+                                                  "%s: has %" PRId64 " tokens, but a context of %" PRId64
+                                                  " needs at least %" PRId64 "; use a longer text or a smaller -c",
+                                                  options->path, tokens.count, length, 2 * length));
 
     *corpus = (struct corpus){tokens.ids, length, tokens.count / length};
     if (options->max_chunks)

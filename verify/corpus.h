@@ -19,7 +19,8 @@ struct corpus {
     int64_t length, chunks;
 };
 
-bool corpus_load(struct corpus *corpus, const struct corpus_options *options, const struct model *model, struct error *err);
+bool corpus_load(struct corpus *corpus, const struct corpus_options *options, const struct model *model,
+                 struct error *err);
 
 /* The second half of a chunk, without the last position, which has nothing to predict. */
 static inline struct positions corpus_scored(const struct corpus *corpus)

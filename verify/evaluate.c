@@ -10,8 +10,10 @@
 static bool check_same_vocabulary(const struct model *a, const struct model *b, struct error *err)
 {
     if (a->hp.vocab != b->hp.vocab)
-        return fail(err, "%s has %d tokens and %s has %d; they cannot be compared", a->path, a->hp.vocab, b->path, b->hp.vocab);
-    const struct meta_entry *lists[] = {meta_find(&a->meta, "tokenizer.ggml.tokens"), meta_find(&b->meta, "tokenizer.ggml.tokens")};
+        return fail(err, "%s has %d tokens and %s has %d; they cannot be compared", a->path, a->hp.vocab, b->path,
+                    b->hp.vocab);
+    const struct meta_entry *lists[] = {meta_find(&a->meta, "tokenizer.ggml.tokens"),
+                                        meta_find(&b->meta, "tokenizer.ggml.tokens")};
     const struct meta_entry *types = meta_find(&a->meta, "tokenizer.ggml.token_type");
     bool typed = types && types->type == META_I32 && types->count >= a->hp.vocab;
     size_t at[2] = {0};
@@ -36,7 +38,8 @@ static int64_t chunks_per_wave(const struct evaluation *evaluation)
     return divide_up(chunks, divide_up(chunks, most));
 }
 
-static bool check_finite(const struct subject *subject, int64_t first, int64_t end, int64_t per_chunk, struct error *err)
+static bool check_finite(const struct subject *subject, int64_t first, int64_t end, int64_t per_chunk,
+                         struct error *err)
 {
     for (int64_t i = first * per_chunk; i < end * per_chunk; i++)
         if (!isfinite(subject->scores[i].nll) || !isfinite(subject->scores[i].kld))
@@ -45,7 +48,8 @@ static bool check_finite(const struct subject *subject, int64_t first, int64_t e
     return true;
 }
 
-static bool run_layers(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks, struct error *err)
+static bool run_layers(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks,
+                       struct error *err)
 {
     const struct corpus *corpus = evaluation->corpus;
     bool ok = true;
@@ -54,7 +58,8 @@ static bool run_layers(const struct evaluation *evaluation, struct pass *passes,
         ok = pass_embed(pass, corpus->tokens + first * corpus->length, chunks, err);
         for (int layer = 0, layers = pass->model->hp.layers; ok && layer < layers; layer++) {
             double share = (i + (double)layer / layers) / evaluation->count;
-            report_progress(evaluation->reporter, (int64_t)(((double)first + share * (double)chunks) * (double)corpus->length),
+            report_progress(evaluation->reporter,
+                            (int64_t)(((double)first + share * (double)chunks) * (double)corpus->length),
                             corpus->chunks * corpus->length, "tokens");
             ok = pass_attention(pass, layer, layer == layers - 1 ? corpus_scored(corpus) : pass->live, err) &&
                  pass_ffn(pass, layer, err);
@@ -64,7 +69,8 @@ static bool run_layers(const struct evaluation *evaluation, struct pass *passes,
     return ok;
 }
 
-static bool score_wave(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks, struct error *err)
+static bool score_wave(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks,
+                       struct error *err)
 {
     const struct corpus *corpus = evaluation->corpus;
     struct positions scored = corpus_scored(corpus);
@@ -83,7 +89,8 @@ static bool score_wave(const struct evaluation *evaluation, struct pass *passes,
     return ok;
 }
 
-static bool open_subject(const struct evaluation *evaluation, int index, struct engine *engine, struct pass *pass, struct error *err)
+static bool open_subject(const struct evaluation *evaluation, int index, struct engine *engine, struct pass *pass,
+                         struct error *err)
 {
     const struct corpus *corpus = evaluation->corpus;
     struct subject *subject = &evaluation->subjects[index];
@@ -92,7 +99,8 @@ static bool open_subject(const struct evaluation *evaluation, int index, struct 
         !pass_open(pass, engine, &subject->model, subject->arithmetic, corpus->length, err))
         return false;
     if (corpus->length > subject->model.hp.context)
-        report_note(evaluation->reporter, "%s declares a context of only %d", subject->model.path, subject->model.hp.context);
+        report_note(evaluation->reporter, "%s declares a context of only %d", subject->model.path,
+                    subject->model.hp.context);
     return true;
 }
 

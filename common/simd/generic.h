@@ -3,10 +3,10 @@
 
 #define SIMD_REGISTERS (LANES == 16 ? 32 : 16)
 
-#define EACH_LANE(type, expression)  \
-    type result;                     \
-    for (int i = 0; i < LANES; i++)  \
-        result[i] = (expression);    \
+#define EACH_LANE(type, expression) \
+    type result;                    \
+    for (int i = 0; i < LANES; i++) \
+        result[i] = (expression);   \
     return result
 
 static inline vfloat v_fma(vfloat a, vfloat b, vfloat c)

@@ -2,6 +2,9 @@
 
 #include "converters/vocab/import.h"
 
+#include <dirent.h>
+#include <stdlib.h>
+
 bool checkpoint_open(struct model *model, const struct read_options *options, struct error *err)
 {
     struct checkpoint checkpoint = {.model = model, .folder = model->path, .options = options};
@@ -18,5 +21,21 @@ bool checkpoint_open(struct model *model, const struct read_options *options, st
     }
     json_decref(checkpoint.generation);
     json_decref(checkpoint.config);
+    return ok;
+}
+
+bool checkpoint_check_output(const struct model *model, const char *output, struct error *err)
+{
+    DIR *folder = model->is_checkpoint ? opendir(model->path) : NULL;
+    bool ok = true;
+    for (const struct dirent *entry; ok && folder && (entry = readdir(folder));) {
+        const char *ending = strrchr(entry->d_name, '.');
+        char *path = path_join(model->path, entry->d_name);
+        if (ending && choices_have(".json|.txt|.model|.jinja|.md", span_of(ending)) && path_same_file(path, output))
+            ok = fail(err, "%s: is the input %s; choose another output name", output, path);
+        free(path);
+    }
+    if (folder)
+        closedir(folder);
     return ok;
 }

@@ -10,11 +10,11 @@ static const struct checkpoint_class *find_class(const json_t *config, const str
     const char *model_type = json_text(config, "model_type");
     error_set(err, false, "architecture '%s' is not supported; these are:", *name ? name : model_type);
     for (const struct arch *const *each = architectures; *each; each++)
-        for (const struct checkpoint_class *class = (*each)->classes; class->name; class ++) {
+        for (const struct checkpoint_class *model_class = (*each)->classes; model_class->name; model_class++) {
             *arch = *each;
-            if (*name ? strcmp(name, class->name) == 0 : strcmp(model_type, class->model_type) == 0)
-                return class;
-            error_append(err, " %s", class->name);
+            if (*name ? strcmp(name, model_class->name) == 0 : strcmp(model_type, model_class->model_type) == 0)
+                return model_class;
+            error_append(err, " %s", model_class->name);
         }
     return NULL;
 }
@@ -73,7 +73,8 @@ static bool read_key(const json_t *config, const struct hparam_key *key, struct 
 static bool read_window(const json_t *config, enum window_rule rule, struct hparams *hp, struct error *err)
 {
     const json_t *window = json_member(config, "sliding_window"), *types = json_member(config, "layer_types");
-    bool enabled = rule == WINDOW_IF_SET || (rule != WINDOW_NEVER && json_is_true(json_member(config, "use_sliding_window")));
+    bool enabled =
+        rule == WINDOW_IF_SET || (rule != WINDOW_NEVER && json_is_true(json_member(config, "use_sliding_window")));
     if (!enabled || !window)
         return true;
     if (json_integer_value(window) < 1)
@@ -92,21 +93,23 @@ static bool read_window(const json_t *config, enum window_rule rule, struct hpar
 
 static bool read_hparams(json_t *config, struct model *model, struct error *err)
 {
-    const struct checkpoint_class *class = find_class(config, &model->arch, err);
-    if (!class)
+    const struct checkpoint_class *model_class = find_class(config, &model->arch, err);
+    if (!model_class)
         return false;
     const struct arch *arch = model->arch;
     struct hparams *hp = &model->hp;
 
     /* Only a class that has this field lists it among its defaults; the others always normalise. */
-    json_t *defaults = json_loads(class->defaults, 0, NULL);
+    json_t *defaults = json_loads(model_class->defaults, 0, NULL);
     assert(defaults);
     json_object_update_missing(config, defaults);
-    hp->normalize_routing = !json_member(defaults, "norm_topk_prob") || json_is_true(json_member(config, "norm_topk_prob"));
+    hp->normalize_routing =
+        !json_member(defaults, "norm_topk_prob") || json_is_true(json_member(config, "norm_topk_prob"));
     json_decref(defaults);
 
     for (int i = 0; i < hparam_key_count; i++)
-        if ((hparam_keys[i].group & arch->keys & ~class->absent_keys) && !read_key(config, &hparam_keys[i], hp, err))
+        if ((hparam_keys[i].group & arch->keys & ~model_class->absent_keys) &&
+            !read_key(config, &hparam_keys[i], hp, err))
             return false;
 
     const json_t *vocab = json_member(config, "vocab_size");
@@ -115,7 +118,7 @@ static bool read_hparams(json_t *config, struct model *model, struct error *err)
     hp->vocab = (int)json_integer_value(vocab);
 
     return hparams_complete(hp, err) && check_fixed(config, arch, err) && check_activation(config, arch, err) &&
-           read_window(config, class->window, hp, err) &&
+           read_window(config, model_class->window, hp, err) &&
            (arch->pairs == PAIRS_NONE || checkpoint_read_rope(config, hp, err));
 }
 

@@ -36,7 +36,8 @@ static float positive(struct rope_config *config, const char *name, double fallb
 
 static void read_original_context(struct rope_config *config, struct hparams *hp)
 {
-    hp->rope.original_context = (int)ceilf(positive(config, "original_max_position_embeddings", MIN(hp->context, 1 << 30)));
+    hp->rope.original_context =
+        (int)ceilf(positive(config, "original_max_position_embeddings", MIN(hp->context, 1 << 30)));
 }
 
 static void read_yarn(struct rope_config *config, struct hparams *hp)
@@ -49,9 +50,11 @@ static void read_yarn(struct rope_config *config, struct hparams *hp)
     rope->beta_slow = positive(config, "beta_slow", YARN_BETA_SLOW);
     rope->truncate = !json_is_false(field(config, "truncate"));
 
-    double above = json_number_value(field(config, "mscale")), below = json_number_value(field(config, "mscale_all_dim"));
-    double amplitude = above != 0 && below != 0 ? yarn_amplitude(rope->factor, above) / yarn_amplitude(rope->factor, below)
-                                      : yarn_amplitude(rope->factor, 1);
+    double above = json_number_value(field(config, "mscale")),
+           below = json_number_value(field(config, "mscale_all_dim"));
+    double amplitude = above != 0 && below != 0
+                           ? yarn_amplitude(rope->factor, above) / yarn_amplitude(rope->factor, below)
+                           : yarn_amplitude(rope->factor, 1);
     rope->amplitude = positive(config, "attention_factor", amplitude);
 }
 
@@ -115,7 +118,8 @@ bool checkpoint_read_rope(const json_t *root, struct hparams *hp, struct error *
         rope->scaling = span_is(kind, "linear") ? ROPE_LINEAR : ROPE_DYNAMIC;
         rope->factor = positive(&config, "factor", REQUIRED);
     } else if (kind.size && !span_is(kind, "default")) {
-        return fail(err, "unknown rope kind '%s'; supported: default, linear, dynamic, yarn, llama3, longrope", kind.data);
+        return fail(err, "unknown rope kind '%s'; supported: default, linear, dynamic, yarn, llama3, longrope",
+                    kind.data);
     }
     return config.ok;
 }

@@ -33,8 +33,9 @@ static void set_size_label(struct model *model)
     for (int i = 0; i < model->tensor_count; i++)
         weights += (double)shape_size(&model->tensors[i].shape) / model->tensors[i].view_count;
     const char *unit = "KMBT";
-    for (weights /= 1000; weights >= 1000 && unit[1]; weights /= 1000)
-        unit++;
+    weights /= 1000;
+    for (; weights >= 1000 && unit[1]; unit++)
+        weights /= 1000;
 
     char label[64] = "";
     int used = model->hp.experts ? snprintf(label, sizeof label, "%dx", model->hp.experts) : 0;

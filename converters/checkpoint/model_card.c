@@ -42,8 +42,9 @@ static void set_parent_field(struct card *card, int index, const char *field, st
 
 static void set_parents(struct card *card, const yaml_node_t *node)
 {
-    for (int i = 0; i < MAX_PARENTS && item(card, node, i).data; i++) {
-        const char *id = item(card, node, i).data, *slash = strchr(id, '/');
+    const char *id;
+    for (int i = 0; i < MAX_PARENTS && (id = item(card, node, i).data); i++) {
+        const char *slash = strchr(id, '/');
         meta_set_u32(card->meta, "general.base_model.count", i + 1);
         set_parent_field(card, i, "name", span_of(slash ? slash + 1 : id));
         if (!slash)

@@ -19,12 +19,15 @@ static void spell(const struct arch *arch, const struct wanted *wanted, const ch
         used += snprintf(name + used, (size_t)(MAX_NAME - used), "%s%d.", arch->layer_prefix, wanted->layer);
     const char *hole = strstr(pattern, "{e}");
     if (hole)
-        used += snprintf(name + used, (size_t)(MAX_NAME - used), "%.*s%d", (int)(hole - pattern), pattern, wanted->expert);
-    snprintf(name + used, (size_t)(MAX_NAME - used), "%s.%s", hole ? hole + 3 : pattern, wanted->is_bias ? "bias" : "weight");
+        used +=
+            snprintf(name + used, (size_t)(MAX_NAME - used), "%.*s%d", (int)(hole - pattern), pattern, wanted->expert);
+    snprintf(name + used, (size_t)(MAX_NAME - used), "%s.%s", hole ? hole + 3 : pattern,
+             wanted->is_bias ? "bias" : "weight");
 }
 
 /* Files may leave out the model's prefix, and fused experts have no ".weight". */
-static struct stored_tensor *find(const struct checkpoint *checkpoint, const struct wanted *wanted, const char *patterns)
+static struct stored_tensor *find(const struct checkpoint *checkpoint, const struct wanted *wanted,
+                                  const char *patterns)
 {
     const struct arch *arch = checkpoint->model->arch;
     for (char pattern[CHOICE_MAX], name[MAX_NAME]; choices_next(&patterns, pattern);) {

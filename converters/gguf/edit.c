@@ -86,7 +86,8 @@ bool edit_remove(struct meta *meta, const char *key, struct error *err)
     return meta_remove(meta, key) || fail_usage(err, "--remove-kv: the model has no key %s", key);
 }
 
-/* `general.base_models` and `general.datasets` are lists of objects, stored as `general.base_model.0.name` and so on. */
+/* `general.base_models` and `general.datasets` are lists of objects, stored as `general.base_model.0.name` and so on.
+ */
 static bool set_records(struct meta *meta, const char *plural, const json_t *records, struct error *err)
 {
     char key[256];
@@ -150,13 +151,13 @@ bool edit_from_json(struct meta *meta, const char *path, struct error *err)
     return ok;
 }
 
-bool chat_template_load(const char *path, struct text *template, struct error *err)
+bool chat_template_load(const char *path, struct text *text, struct error *err)
 {
     struct text contents = {0};
     bool ok = file_load(path, MAX_TEMPLATE, &contents, err) &&
               (utf8_valid(text_span(&contents)) || fail(err, "%s: is not UTF-8", path));
     if (ok)
-        text_add_replacing(template, utf8_without_mark(text_span(&contents)), "\r\n", "\n");
+        text_add_replacing(text, utf8_without_mark(text_span(&contents)), "\r\n", "\n");
     text_free(&contents);
     return ok;
 }

@@ -13,6 +13,6 @@ bool edit_remove(struct meta *meta, const char *key, struct error *err);
 bool edit_from_json(struct meta *meta, const char *path, struct error *err);
 
 /* Reads a template as Python would: UTF-8, with CRLF as LF. A byte-order mark is dropped. */
-bool chat_template_load(const char *path, struct text *template, struct error *err);
+bool chat_template_load(const char *path, struct text *text, struct error *err);
 
 #endif

@@ -24,14 +24,15 @@ static void add_rope_table(struct model *model, enum role role, const float *div
     if (!model->tensor_count) /* a vocabulary alone */
         return;
     struct tensor *tensor = model_add_tensor(model, tensor_describe(role, NO_LAYER, false, &model->hp), 1);
-    tensor->views[0] = (struct view){.memory = divisors, .type = TYPE_F32, .rows = 1, .columns = model->hp.rope.dims / 2};
+    tensor->views[0] =
+        (struct view){.memory = divisors, .type = TYPE_F32, .rows = 1, .columns = model->hp.rope.dims / 2};
 }
 
 /* llama.cpp's YaRN has a fixed ramp, so any other is restated as a table. */
 static bool restate_yarn(struct rope *rope)
 {
-    if (rope->scaling != ROPE_YARN || (rope->beta_fast == YARN_BETA_FAST && rope->beta_slow == YARN_BETA_SLOW &&
-                                       rope->truncate && rope->factor >= 1))
+    if (rope->scaling != ROPE_YARN ||
+        (rope->beta_fast == YARN_BETA_FAST && rope->beta_slow == YARN_BETA_SLOW && rope->truncate && rope->factor >= 1))
         return false;
     for (int i = 0; i < rope->dims / 2; i++)
         rope->divisors[0][i] = (float)rope_divisor(rope, i, 0);
@@ -61,7 +62,8 @@ static bool write_rope(struct model *model, const struct reporter *reporter, str
         set_f32(model, "rope.scaling.attn_factor", rope->amplitude / built_in);
 
     if (rope->scaling == ROPE_DYNAMIC)
-        report_note(reporter, "llama.cpp has no dynamic rope scaling; the file is exact up to its declared context of %d",
+        report_note(reporter,
+                    "llama.cpp has no dynamic rope scaling; the file is exact up to its declared context of %d",
                     model->hp.context);
     if (rope->tables == ROPE_ONE_TABLE)
         add_rope_table(model, T_ROPE_TABLE, rope->divisors[0]);
@@ -69,8 +71,10 @@ static bool write_rope(struct model *model, const struct reporter *reporter, str
         set_scaling_type(model, "longrope");
         add_rope_table(model, T_ROPE_SHORT, rope->divisors[0]);
         add_rope_table(model, T_ROPE_LONG, rope->divisors[1]);
-        report_note(reporter, "llama.cpp picks the long rope factors whenever its context is set above %d, even for a short prompt",
-                    rope->original_context);
+        report_note(
+            reporter,
+            "llama.cpp picks the long rope factors whenever its context is set above %d, even for a short prompt",
+            rope->original_context);
     }
     return true;
 }
@@ -98,8 +102,10 @@ static bool write_hparams(struct model *model, const struct reporter *reporter, 
         return fail(err, "llama.cpp cannot load %s with %d heads of %d in a width of %d", model->arch->name, hp->heads,
                     hp->head_size, hp->embd);
     if (hp->window && hp->window < hp->context) {
-        report_note(reporter, "llama.cpp ignores the sliding window of %s; the declared context is cut from %d to %d, where it is exact",
-                    model->arch->name, hp->context, hp->window);
+        report_note(
+            reporter,
+            "llama.cpp ignores the sliding window of %s; the declared context is cut from %d to %d, where it is exact",
+            model->arch->name, hp->context, hp->window);
         hp->context = hp->window;
     }
 
@@ -121,7 +127,8 @@ static void disarm_name(struct meta *meta, const struct reporter *reporter)
         text_add(&name, at, 1);
     }
     if (!span_is(text_span(&name), original)) {
-        report_note(reporter, "the model is named '%s', since llama.cpp would tokenize '%s' as Phi-3", name.data, original);
+        report_note(reporter, "the model is named '%s', since llama.cpp would tokenize '%s' as Phi-3", name.data,
+                    original);
         meta_set_string(meta, "general.name", text_span(&name));
     }
     text_free(&name);

@@ -104,7 +104,8 @@ bool gguf_writer_plan(struct gguf_writer *writer, const struct model *model, con
     writer->headers = alloc_zeroed((size_t)count, sizeof *writer->headers);
     for (int shard = 0; shard < count; shard++) {
         char *shard_path = count > 1 ? gguf_shard_path(prefix, shard, count) : alloc_printf("%s", path);
-        output_add(&writer->output, shard_path, lay_out_shard(&writer->headers[shard], model, shard, count, placements));
+        output_add(&writer->output, shard_path,
+                   lay_out_shard(&writer->headers[shard], model, shard, count, placements));
         free(shard_path);
     }
     return true;

@@ -9,7 +9,8 @@ static bool set_entries(struct vocab *vocab, json_t *entries, struct error *err)
     const char *key;
     json_t *id;
     if (!json_object_size(entries))
-        return fail(err, "%s: has no vocabulary; expected tokenizer.json, tokenizer.model or vocab.json", vocab->folder);
+        return fail(err, "%s: has no vocabulary; expected tokenizer.json, tokenizer.model or vocab.json",
+                    vocab->folder);
     json_object_foreach (entries, key, id) {
         struct span text = span_of(key);
         bool is_byte = vocab->sentencepiece && text.size == 6 && span_starts(text, "<0x") && span_ends(text, ">") &&
@@ -62,7 +63,8 @@ static bool write_merges(struct vocab *vocab, const json_t *merges, struct error
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(merges); i++) {
         struct span parts[2];
-        ok = split_merge(json_array_get(merges, i), parts) || fail(err, "%s: merge %zu is not a pair", vocab->folder, i);
+        ok =
+            split_merge(json_array_get(merges, i), parts) || fail(err, "%s: merge %zu is not a pair", vocab->folder, i);
         joined.size = 0;
         text_add_replacing(&joined, parts[0], " ", "Ġ");
         text_add_string(&joined, " ");
@@ -116,7 +118,8 @@ bool vocab_read_sentencepiece_json(struct vocab *vocab, struct error *err)
     bool ok = true;
     for (size_t i = json_array_size(merges); ok && i-- > 0;) {
         struct span parts[2];
-        ok = split_merge(json_array_get(merges, i), parts) || fail(err, "%s: merge %zu is not a pair", vocab->folder, i);
+        ok =
+            split_merge(json_array_get(merges, i), parts) || fail(err, "%s: merge %zu is not a pair", vocab->folder, i);
         joined.size = 0;
         text_add(&joined, parts[0].data, parts[0].size);
         text_add(&joined, parts[1].data, parts[1].size);

@@ -28,7 +28,8 @@ static bool add_from_file(const struct vocab *vocab, json_t *templates, const ch
     bool ok = chat_template_load(path, &text, err);
     const json_t *earlier = json_object_get(templates, name);
     if (ok && earlier && !span_equal(json_span(earlier), text_span(&text)))
-        report_note(vocab->options->reporter, "%s differs from the template in the tokenizer's JSON; the file is used", path);
+        report_note(vocab->options->reporter, "%s differs from the template in the tokenizer's JSON; the file is used",
+                    path);
     if (ok)
         json_object_set_new(templates, name, json_from_span(text_span(&text)));
     text_free(&text);
@@ -79,7 +80,8 @@ static void write_templates(json_t *templates, struct meta *meta)
         json_array_append_new(names, json_string(suffix));
         free(key);
     }
-    struct meta_entry *list = json_array_size(names) ? meta_put(meta, "tokenizer.chat_templates", META_STRING, true) : NULL;
+    struct meta_entry *list =
+        json_array_size(names) ? meta_put(meta, "tokenizer.chat_templates", META_STRING, true) : NULL;
     for (size_t i = 0; i < json_array_size(names); i++)
         meta_add_string(list, json_span(json_array_get(names, i)));
     json_decref(names);

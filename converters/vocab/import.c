@@ -76,7 +76,8 @@ static bool read_tokens(struct vocab *vocab, struct error *err)
     if (!byte_level && path_exists(protobuf))
         ok = vocab_read_sentencepiece_model(vocab, protobuf, err);
     else if (json_member(model, "type") && strcmp(json_text(model, "type"), "BPE") != 0)
-        ok = fail(err, "%s: tokenizer.json has a %s model; only BPE is supported", vocab->folder, json_text(model, "type"));
+        ok = fail(err, "%s: tokenizer.json has a %s model; only BPE is supported", vocab->folder,
+                  json_text(model, "type"));
     else if (!byte_level && json_is_true(json_object_get(model, "byte_fallback")))
         ok = vocab_read_sentencepiece_json(vocab, err);
     else
@@ -88,8 +89,9 @@ static bool read_tokens(struct vocab *vocab, struct error *err)
 static bool finish_tokens(struct vocab *vocab, struct error *err)
 {
     if (vocab->surplus_count)
-        return fail(err, "%s: the tokenizer has tokens beyond the %d embedding rows:%s%s; remove them or resize the embeddings",
-                    vocab->folder, vocab->size, vocab->surplus.data, vocab->surplus_count > 16 ? " and more" : "");
+        return fail(
+            err, "%s: the tokenizer has tokens beyond the %d embedding rows:%s%s; remove them or resize the embeddings",
+            vocab->folder, vocab->size, vocab->surplus.data, vocab->surplus_count > 16 ? " and more" : "");
     for (int id = 0; id < vocab->size; id++) {
         const struct token *token = &vocab->tokens[id];
         if (!token->text) {

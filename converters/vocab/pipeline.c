@@ -89,7 +89,8 @@ static const char *match_structure(const struct vocab *vocab, struct error *err)
     struct splits splits = {0};
     bool ignore_merges = json_is_true(json_object_get(json_object_get(vocab->tokenizer, "model"), "ignore_merges"));
     bool plain = flatten(json_object_get(vocab->tokenizer, "pre_tokenizer"), &splits) && splits.byte_level;
-    const struct pretokenizer *known = plain ? pretokenizer_matching(splits.patterns, splits.count, ignore_merges) : NULL;
+    const struct pretokenizer *known =
+        plain ? pretokenizer_matching(splits.patterns, splits.count, ignore_merges) : NULL;
 
     error_set(err, false, "the pre-tokenizer matches none that llama.cpp has");
     for (int i = 0; i < splits.count; i++) {
@@ -104,12 +105,12 @@ static const char *match_structure(const struct vocab *vocab, struct error *err)
 /* Without tokenizer.json, the pattern is in the Python class. */
 static const char *match_class(const struct vocab *vocab, struct error *err)
 {
-    const char *class = json_text(vocab->tokenizer_config, "tokenizer_class");
+    const char *class_name = json_text(vocab->tokenizer_config, "tokenizer_class");
     error_set(err, false, "has no tokenizer.json or tokenizer.model, so its pre-tokenizer is unknown");
-    if (span_starts(span_of(class), "Qwen2Tokenizer"))
+    if (span_starts(span_of(class_name), "Qwen2Tokenizer"))
         return "qwen2";
-    bool gpt2 = *class ? span_starts(span_of(class), "GPT2Tokenizer")
-                       : strcmp(json_text(vocab->config, "model_type"), "gpt2") == 0;
+    bool gpt2 = *class_name ? span_starts(span_of(class_name), "GPT2Tokenizer")
+                            : strcmp(json_text(vocab->config, "model_type"), "gpt2") == 0;
     return gpt2 ? "gpt-2" : NULL;
 }
 

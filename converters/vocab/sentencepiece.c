@@ -74,7 +74,8 @@ static bool read_piece(struct vocab *vocab, struct span message, int64_t id)
 
     /* The runtime looks for user-defined tokens before it marks spaces, so those with a mark must be merged. */
     enum token_type type = (enum token_type)fields[3].integer;
-    if (type == TOKEN_USER_DEFINED && memmem(fields[1].bytes.data, fields[1].bytes.size, SPACE_MARK, strlen(SPACE_MARK)))
+    if (type == TOKEN_USER_DEFINED &&
+        memmem(fields[1].bytes.data, fields[1].bytes.size, SPACE_MARK, strlen(SPACE_MARK)))
         type = TOKEN_NORMAL;
     vocab_set(vocab, id, fields[1].bytes, type, score);
     return true;
@@ -84,7 +85,8 @@ static bool read_model(struct vocab *vocab, struct span message, struct settings
 {
     struct field trainer[5] = {[3].integer = MODEL_TYPE_UNIGRAM}, normalizer[5] = {[3].integer = 1, [4].integer = 1};
     for (struct field field; message.size;)
-        if (!take_field(&message, &field) || (field.number == 1 && !read_piece(vocab, field.bytes, settings->pieces++)) ||
+        if (!take_field(&message, &field) ||
+            (field.number == 1 && !read_piece(vocab, field.bytes, settings->pieces++)) ||
             (field.number == 2 && !read_fields(field.bytes, trainer)) ||
             (field.number == 3 && !read_fields(field.bytes, normalizer)))
             return false;
@@ -105,7 +107,8 @@ bool vocab_read_sentencepiece_model(struct vocab *vocab, const char *path, struc
               (settings.model_type == MODEL_TYPE_BPE ||
                fail(err, "%s: is not a BPE model, the only kind that llama.cpp runs for this architecture", path));
     if (ok && settings.normalizes)
-        report_note(vocab->options->reporter, "tokenizer.model normalizes characters or white space; llama.cpp does not");
+        report_note(vocab->options->reporter,
+                    "tokenizer.model normalizes characters or white space; llama.cpp does not");
     text_free(&contents);
     return ok;
 }

@@ -59,8 +59,8 @@ static void add_stop(const struct vocab *vocab, int id, int ids[SPECIAL_COUNT])
     else if (ids[END_OF_MESSAGE] < 0)
         ids[END_OF_MESSAGE] = id;
     else
-        report_note(vocab->options->reporter, "GGUF has no room for stop token %d; give '%s' to the server as a stop string",
-                    id, text);
+        report_note(vocab->options->reporter,
+                    "GGUF has no room for stop token %d; give '%s' to the server as a stop string", id, text);
 }
 
 static void add_stops(const struct vocab *vocab, const json_t *config, int ids[SPECIAL_COUNT])
@@ -74,8 +74,8 @@ static void add_stops(const struct vocab *vocab, const json_t *config, int ids[S
  * token takes the role. A flag in tokenizer_config.json has the last word. */
 static bool is_added(const struct vocab *vocab, enum special which, int ids[SPECIAL_COUNT])
 {
-    const json_t *template = pipeline_find(json_object_get(vocab->tokenizer, "post_processor"), "TemplateProcessing");
-    const json_t *single = json_object_get(template, "single");
+    const json_t *processing = pipeline_find(json_object_get(vocab->tokenizer, "post_processor"), "TemplateProcessing");
+    const json_t *single = json_object_get(processing, "single");
     const json_t *item = json_array_get(single, which == BOS ? 0 : json_array_size(single) - 1);
     int id = id_from_text(vocab, json_object_get(json_object_get(item, "SpecialToken"), "id"));
     if (id >= 0) {

@@ -121,8 +121,8 @@ static void attend(const struct attention *attention, int64_t chunk, int head, i
     int64_t size = attention->head_size, window = attention->window;
     int64_t per_chunk = attention->queries.rows / attention->chunks, length = attention->keys.rows / attention->chunks;
     int64_t shared_head = head / (attention->queries.columns / attention->keys.columns);
-    struct matrix queries = matrix_rows(matrix_columns(attention->queries, head * size, size), chunk * per_chunk + first,
-                                        MIN(FLOAT_PANEL, per_chunk - first));
+    struct matrix queries = matrix_rows(matrix_columns(attention->queries, head * size, size),
+                                        chunk * per_chunk + first, MIN(FLOAT_PANEL, per_chunk - first));
     struct matrix keys = matrix_columns(attention->keys, shared_head * size, size);
     struct matrix values = matrix_columns(attention->values, shared_head * size, size);
 

@@ -4,8 +4,8 @@
 #include <omp.h>
 #include <stdlib.h>
 
-static bool reserve(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns, struct matrix *matrix,
-                    struct error *err)
+static bool reserve(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns,
+                    struct matrix *matrix, struct error *err)
 {
     (void)backend;
     int64_t stride = round_up(columns, 16) | 16; /* an odd number of cache lines keeps rows out of each other's sets */
@@ -44,7 +44,8 @@ static bool decode_rows(const struct cpu_backend *cpu, struct worker *worker, co
     return true;
 }
 
-bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values, struct error *err)
+bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values,
+                     struct error *err)
 {
     *values = NULL;
     if (!tensor)
@@ -57,8 +58,8 @@ bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int s
     return decode_rows(cpu, &cpu->workers[0], &tensor->views[0], 0, tensor->views[0].rows, vector->data, err);
 }
 
-static bool look_up(struct backend *backend, const struct view *table, const int32_t *rows, float scale, struct matrix out,
-                    struct error *err)
+static bool look_up(struct backend *backend, const struct view *table, const int32_t *rows, float scale,
+                    struct matrix out, struct error *err)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     struct first_error failure = FIRST_ERROR(err);
@@ -75,7 +76,8 @@ static bool look_up(struct backend *backend, const struct view *table, const int
     return first_error_none(&failure);
 }
 
-static bool normalize(struct backend *backend, const struct norm *norm, struct matrix in, struct matrix out, struct error *err)
+static bool normalize(struct backend *backend, const struct norm *norm, struct matrix in, struct matrix out,
+                      struct error *err)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     const float *gain, *bias;
@@ -85,7 +87,8 @@ static bool normalize(struct backend *backend, const struct norm *norm, struct m
 #pragma omp parallel for
     for (int64_t t = 0; t < in.rows; t++)
         for (int64_t at = 0; at < in.columns; at += width)
-            cpu->rows->normalize(matrix_row(in, t) + at, width, gain, bias, norm->centred, norm->epsilon, matrix_row(out, t) + at);
+            cpu->rows->normalize(matrix_row(in, t) + at, width, gain, bias, norm->centred, norm->epsilon,
+                                 matrix_row(out, t) + at);
     return true;
 }
 
@@ -93,7 +96,8 @@ static void rotate(struct backend *backend, const struct rotation *rotation, str
 {
 #pragma omp parallel for
     for (int64_t t = 0; t < heads.rows; t++)
-        cpu_of(backend)->rows->rotate(matrix_row(heads, t), heads.columns, (int)rotation->table.columns, rotation->pairs,
+        cpu_of(backend)->rows->rotate(matrix_row(heads, t), heads.columns, (int)rotation->table.columns,
+                                      rotation->pairs,
                                       matrix_row(rotation->table, rotation->first_position + t % rotation->positions));
 }
 
@@ -134,7 +138,8 @@ static void mix(struct backend *backend, const struct mixture *mixture, struct m
 #pragma omp parallel for schedule(dynamic, 32)
     for (int64_t t = 0; t < to.rows; t++)
         for (int32_t i = mixture->starts[t]; i < mixture->starts[t + 1]; i++)
-            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->weights[i], to.columns, matrix_row(to, t));
+            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->weights[i], to.columns,
+                                       matrix_row(to, t));
 }
 
 static void compact(struct backend *backend, const int32_t *rows, int64_t count, struct matrix matrix)

@@ -27,8 +27,10 @@ static inline struct cpu_backend *cpu_of(struct backend *backend)
 }
 
 /* Decodes a 1-D tensor into `cpu->vectors[slot]`. `*values` is NULL if the tensor is. */
-bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values, struct error *err);
+bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values,
+                     struct error *err);
 
-bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count, struct error *err);
+bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count,
+                  struct error *err);
 
 #endif

@@ -28,7 +28,8 @@ static int64_t rounded_stride(const struct cpu_backend *cpu, enum type type, int
 }
 
 /* Points `block` at the operand in the form that its type needs, making that form if it is new. */
-static bool choose_input(struct cpu_backend *cpu, struct operand *operand, struct block_product *block, struct error *err)
+static bool choose_input(struct cpu_backend *cpu, struct operand *operand, struct block_product *block,
+                         struct error *err)
 {
     struct matrix values = operand->values;
     enum type type = block->type;
@@ -51,7 +52,8 @@ static bool choose_input(struct cpu_backend *cpu, struct operand *operand, struc
         operand->form_count++;
 #pragma omp parallel for
         for (int64_t row = 0; row < values.rows; row++)
-            cpu->products->round(type, matrix_row(values, row), values.columns, (char *)form->rounded.data + row * stride);
+            cpu->products->round(type, matrix_row(values, row), values.columns,
+                                 (char *)form->rounded.data + row * stride);
     }
     block->input = form->rounded.data;
     return true;
@@ -65,11 +67,13 @@ static void add_tasks(struct tasks *tasks, const struct product *product, struct
     const char *input = block.input;
     for (int64_t token = 0; token < out.rows; token += height)
         for (int64_t row = 0; row < out.columns; row += BLOCK_ROWS) {
-            block.out = matrix_columns(matrix_rows(out, token, MIN(height, out.rows - token)), row, MIN(BLOCK_ROWS, out.columns - row));
+            block.out = matrix_columns(matrix_rows(out, token, MIN(height, out.rows - token)), row,
+                                       MIN(BLOCK_ROWS, out.columns - row));
             block.inputs = product->inputs ? product->inputs + token : NULL;
             block.input = product->inputs ? input : input + (product->first_input + token) * block.input_stride;
             int64_t first_row = product->first_row + row;
-            APPEND(tasks->items, tasks->count, (struct task){block, product->weights, first_row, bias ? bias + first_row : NULL});
+            APPEND(tasks->items, tasks->count,
+                   (struct task){block, product->weights, first_row, bias ? bias + first_row : NULL});
         }
 }
 
@@ -106,7 +110,8 @@ static bool run_task(const struct cpu_backend *cpu, struct worker *worker, struc
     return true;
 }
 
-bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count, struct error *err)
+bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count,
+                  struct error *err)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     struct tasks tasks = {0};
@@ -117,7 +122,8 @@ bool cpu_multiply(struct backend *backend, struct operand *input, const struct p
 #pragma omp parallel for schedule(dynamic) num_threads(cpu->threads)
     for (int64_t i = 0; i < task_count; i++) {
         struct error cause;
-        if (!first_error_before(&failure, i) && !run_task(cpu, &cpu->workers[omp_get_thread_num()], tasks.items[i], &cause))
+        if (!first_error_before(&failure, i) &&
+            !run_task(cpu, &cpu->workers[omp_get_thread_num()], tasks.items[i], &cause))
             first_error_report(&failure, i, &cause);
     }
     free(tasks.items);

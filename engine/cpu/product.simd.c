@@ -19,7 +19,8 @@ union scratch {
         float decoded[LANES][FLOAT_DEPTH + 16];
     };
     struct {
-        vfloat codes[INT8_DEPTH / 4][INT8_VECTORS], steps[INT8_DEPTH / 16][INT8_VECTORS], offsets[INT8_DEPTH / 16][INT8_VECTORS];
+        vfloat codes[INT8_DEPTH / 4][INT8_VECTORS], steps[INT8_DEPTH / 16][INT8_VECTORS],
+            offsets[INT8_DEPTH / 16][INT8_VECTORS];
     } int8[BLOCK_ROWS / INT8_PANEL];
 };
 
@@ -47,7 +48,8 @@ static int64_t rounded_bytes(enum type type, int64_t columns)
     return type_bytes(uses_pairs(type, columns) ? TYPE_BF16 : TYPE_F32, columns);
 }
 
-INLINE void round_int8(struct int8_shape shape, int centre, const float *row, int64_t columns, struct int8_inputs *blocks)
+INLINE void round_int8(struct int8_shape shape, int centre, const float *row, int64_t columns,
+                       struct int8_inputs *blocks)
 {
     for (int64_t first = 0; first < columns; first += shape.span) {
         vfloat largest = v_all(0), poison = v_all(0); /* a maximum loses NaN; a product with zero keeps it */
@@ -108,7 +110,8 @@ INLINE const char *input_row(const struct block_product *product, int64_t token)
 }
 
 /* Writes a tile of `tokens` x `vectors` sums to the output, or adds it. */
-INLINE void store_tile(struct matrix out, int64_t token, int64_t row, int tokens, int vectors, const vfloat *sums, bool add)
+INLINE void store_tile(struct matrix out, int64_t token, int64_t row, int tokens, int vectors, const vfloat *sums,
+                       bool add)
 {
     bool whole = token + tokens <= out.rows && row + vectors * LANES <= out.columns;
     UNROLL
@@ -123,7 +126,8 @@ INLINE void store_tile(struct matrix out, int64_t token, int64_t row, int tokens
     }
 }
 
-static void pack_float(const struct block_product *product, int64_t column, int64_t count, bool pairs, union scratch *scratch)
+static void pack_float(const struct block_product *product, int64_t column, int64_t count, bool pairs,
+                       union scratch *scratch)
 {
     for (int64_t row = 0; row < round_up(product->out.columns, FLOAT_PANEL); row += LANES) {
         for (int lane = 0; lane < LANES; lane++)
@@ -191,20 +195,22 @@ static void pack_int8(const struct block_product *product, int64_t column, int64
     for (int64_t row = 0; row < round_up(product->out.columns, INT8_PANEL); row += LANES) {
         int64_t panel = row / INT8_PANEL, v = row % INT8_PANEL / LANES;
         for (int64_t at = 0; at < count; at += UNPACK_DEPTH)
-            pack_int8_lanes(product, row, column + at, MIN(UNPACK_DEPTH, count - at), &scratch->int8[panel].codes[at / 4][v],
-                            &scratch->int8[panel].steps[at / group][v], &scratch->int8[panel].offsets[at / group][v]);
+            pack_int8_lanes(product, row, column + at, MIN(UNPACK_DEPTH, count - at),
+                            &scratch->int8[panel].codes[at / 4][v], &scratch->int8[panel].steps[at / group][v],
+                            &scratch->int8[panel].offsets[at / group][v]);
     }
 }
 
-INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_product *product, int64_t column, int64_t count,
-                               const union scratch *scratch)
+INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_product *product, int64_t column,
+                               int64_t count, const union scratch *scratch)
 {
     for (int64_t token = 0; token < product->out.rows; token += INT8_INPUTS) {
         const struct int8_inputs *inputs[INT8_INPUTS];
         for (int t = 0; t < INT8_INPUTS; t++)
             inputs[t] = (const struct int8_inputs *)input_row(product, token + t) + column / 32;
         for (int64_t row = 0, p = 0; row < product->out.columns; row += INT8_PANEL, p++) {
-            struct int8_panel panel = {scratch->int8[p].codes[0], scratch->int8[p].steps[0], scratch->int8[p].offsets[0]};
+            struct int8_panel panel = {scratch->int8[p].codes[0], scratch->int8[p].steps[0],
+                                       scratch->int8[p].offsets[0]};
             vfloat totals[INT8_INPUTS][INT8_VECTORS] = {0};
             tile_int8(shape, panel, count, inputs, totals);
             store_tile(product->out, token, row, INT8_INPUTS, INT8_VECTORS, totals[0], column > 0);
@@ -217,14 +223,16 @@ INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_produ
 #else
 #define WIDE_SHAPES(X)
 #endif
-#define INT8_SHAPES(X)                                                                                  \
-    X(32, 32, false, false) X(32, 32, true, false) X(16, 32, false, false) X(32, 256, false, false)     \
-    X(32, 256, true, false) X(16, 256, false, false) X(16, 256, true, false) WIDE_SHAPES(X)
+#define INT8_SHAPES(X)                                                                                \
+    X(32, 32, false, false)                                                                           \
+    X(32, 32, true, false)                                                                            \
+    X(16, 32, false, false) X(32, 256, false, false) X(32, 256, true, false) X(16, 256, false, false) \
+        X(16, 256, true, false) WIDE_SHAPES(X)
 
 static void multiply_int8(const struct block_product *product, union scratch *scratch)
 {
 #define IF_SHAPE(g, s, a, w)                                                                  \
-    if (shape.group == (g) && shape.span == (s) && shape.affine == (a) && shape.wide == (w)) \
+    if (shape.group == (g) && shape.span == (s) && shape.affine == (a) && shape.wide == (w))  \
         multiply_int8_slab((struct int8_shape){g, s, a, w}, product, column, count, scratch); \
     else
 
@@ -246,4 +254,5 @@ static void multiply(const struct block_product *product, void *scratch)
         multiply_float(product, false, scratch);
 }
 
-const struct product_kernels ISA_SYMBOL(product_kernels) = {form, rounded_bytes, round_row, multiply, sizeof(union scratch)};
+const struct product_kernels ISA_SYMBOL(product_kernels) = {form, rounded_bytes, round_row, multiply,
+                                                            sizeof(union scratch)};

@@ -56,7 +56,8 @@ static void activate(enum activation activation, float *x, const float *up, int6
 static void add(const float *from, float scale, int64_t count, float *to)
 {
     for (int64_t i = 0; i < count; i += LANES)
-        v_store_some(to + i, count - i, v_fma(v_load_some(from + i, count - i, 0), v_all(scale), v_load_some(to + i, count - i, 0)));
+        v_store_some(to + i, count - i,
+                     v_fma(v_load_some(from + i, count - i, 0), v_all(scale), v_load_some(to + i, count - i, 0)));
 }
 
 /* Returns how much of the earlier sums is left. */
@@ -100,7 +101,8 @@ static void score(const struct logit_tile *tile, const struct logit_tile *refere
     float largest = reference->softmax[row].largest;
     for (int64_t i = 0; i < count; i += LANES) {
         vfloat weight = v_exp(v_load_some(expected + i, count - i, -INFINITY) * reference->scale - largest);
-        vfloat gap = v_load_some(expected + i, count - i, 0) * reference->scale - v_load_some(logits + i, count - i, 0) * tile->scale;
+        vfloat gap = v_load_some(expected + i, count - i, 0) * reference->scale -
+                     v_load_some(logits + i, count - i, 0) * tile->scale;
         difference = v_fma(weight, gap, difference);
     }
     softmax->difference = softmax->difference * exp((double)softmax->reference_largest - largest) + v_sum(difference);

@@ -8,7 +8,8 @@
 #define FLOAT_PANEL (FLOAT_VECTORS * LANES)
 #define FLOAT_INPUTS 6
 
-/* sums[t] += panel[k] * inputs[t][k * stride] over `depth` values of k. With `pairs`, each of those words is two BF16. */
+/* sums[t] += panel[k] * inputs[t][k * stride] over `depth` values of k. With `pairs`, each of those words is two BF16.
+ */
 INLINE void tile_float(const vfloat *panel, int64_t depth, const float *const inputs[FLOAT_INPUTS], int64_t stride,
                        bool pairs, vfloat sums[FLOAT_INPUTS][FLOAT_VECTORS])
 {
@@ -30,7 +31,8 @@ INLINE void tile_float(const vfloat *panel, int64_t depth, const float *const in
 
 /* Turns `count` words of each of `rows` rows into `count` vectors, `spacing` vectors apart. Missing rows repeat the
  * last one. */
-INLINE void gather_lanes(const void *from, int64_t stride_bytes, int64_t rows, int64_t count, vfloat *to, int64_t spacing)
+INLINE void gather_lanes(const void *from, int64_t stride_bytes, int64_t rows, int64_t count, vfloat *to,
+                         int64_t spacing)
 {
     for (int64_t at = 0; at < count; at += LANES) {
         vfloat tile[LANES];

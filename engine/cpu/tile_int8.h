@@ -57,7 +57,8 @@ INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int cen
     for (int i = 0; i < shape.group; i += 4)
         for (int half = 0; half < 2; half++)
             halves[half] += values[i + 2 * half] + values[i + 2 * half + 1];
-    return shape.wide ? 0 : (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
+    return shape.wide ? 0
+                      : (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
 }
 
 INLINE vint int8_step(vint sum, vint codes, vint values, bool wide)
@@ -92,8 +93,9 @@ INLINE vfloat int8_finish(vint sum, bool wide)
 #endif
 
 /* Adds group `half` of block `block` to `sums`; with a span of 256, without the inputs' scale. */
-INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel, const struct int8_inputs *const inputs[INT8_INPUTS],
-                            int64_t block, int half, vfloat sums[INT8_INPUTS][INT8_VECTORS])
+INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel,
+                            const struct int8_inputs *const inputs[INT8_INPUTS], int64_t block, int half,
+                            vfloat sums[INT8_INPUTS][INT8_VECTORS])
 {
     int64_t group = block * (32 / shape.group) + half;
     const vfloat *codes = panel.codes + group * (shape.group / 4) * INT8_VECTORS;

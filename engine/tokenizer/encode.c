@@ -83,7 +83,8 @@ static bool split(struct encoding *encoding, struct span text, int step, struct 
         if (!found.data)
             found = (struct span){text.data + text.size, 0};
         size_t start = (size_t)(found.data - text.data);
-        if (!split(encoding, (struct span){text.data + at, start - at}, step + 1, err) || !split(encoding, found, step + 1, err))
+        if (!split(encoding, (struct span){text.data + at, start - at}, step + 1, err) ||
+            !split(encoding, found, step + 1, err))
             return false;
         at = start + found.size;
     }

@@ -99,7 +99,8 @@ static bool open_byte_level(struct tokenizer *tokenizer, const struct meta *meta
     if (!expect_list(meta, "tokenizer.ggml.merges", META_STRING, 0, &merges, err))
         return false;
     for (int i = 0; i < MAX_SPLITS && pre->steps[i].pattern; i++)
-        if (!compile_split(&tokenizer->splits[i], pre->steps[i].runtime ? pre->steps[i].runtime : pre->steps[i].pattern, err))
+        if (!compile_split(&tokenizer->splits[i], pre->steps[i].runtime ? pre->steps[i].runtime : pre->steps[i].pattern,
+                           err))
             return false;
 
     read_merges(tokenizer, merges);
@@ -128,7 +129,8 @@ static bool open_sentencepiece(struct tokenizer *tokenizer, const struct meta *m
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
         int32_t id = map_find(&tokenizer->ids, span_of(name));
-        tokenizer->byte_ids[byte] = id != NO_TOKEN ? id : map_find(&tokenizer->ids, (struct span){&(char){(char)byte}, 1});
+        tokenizer->byte_ids[byte] =
+            id != NO_TOKEN ? id : map_find(&tokenizer->ids, (struct span){&(char){(char)byte}, 1});
     }
     tokenizer->words_are_separate = true;
     for (int id = 0; id < tokenizer->size; id++)

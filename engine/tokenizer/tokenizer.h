@@ -45,7 +45,8 @@ struct tokenizer {
 bool tokenizer_open(struct tokenizer *tokenizer, const struct meta *meta, struct error *err);
 
 /* Appends the ids of any bytes, without BOS or EOS. The caller frees `tokens->ids`. */
-bool tokenizer_encode(const struct tokenizer *tokenizer, struct span text, struct token_list *tokens, struct error *err);
+bool tokenizer_encode(const struct tokenizer *tokenizer, struct span text, struct token_list *tokens,
+                      struct error *err);
 
 void tokenizer_close(struct tokenizer *tokenizer);
 

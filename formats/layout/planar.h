@@ -58,7 +58,8 @@ INLINE uint16_t load_u16(const uint8_t *at)
 }
 
 /* Reads a plane into bit `shift` and up of `count` values. With no shift it overwrites them. */
-INLINE void plane_read(struct plane plane, const uint8_t *restrict block, int count, int shift, uint8_t *restrict values)
+INLINE void plane_read(struct plane plane, const uint8_t *restrict block, int count, int shift,
+                       uint8_t *restrict values)
 {
     const uint8_t *bytes = block + plane.at;
     if (plane.bits == 1 && plane.run == 1 && shift) {
@@ -83,7 +84,8 @@ INLINE void plane_read(struct plane plane, const uint8_t *restrict block, int co
     }
 }
 
-INLINE void plane_write(struct plane plane, uint8_t *restrict block, int count, int shift, const uint8_t *restrict values)
+INLINE void plane_write(struct plane plane, uint8_t *restrict block, int count, int shift,
+                        const uint8_t *restrict values)
 {
     uint8_t *bytes = block + plane.at;
     if (plane.bits == 1 && plane.run == 1) {
@@ -173,7 +175,8 @@ INLINE void planar_unpack(enum type type, const uint8_t *block, uint8_t *codes, 
 }
 
 /* `d` holds d and dmin as F16; `scales` holds the scales, then the mins. */
-INLINE void planar_pack(enum type type, const uint16_t d[2], const uint8_t *scales, const uint8_t *codes, uint8_t *block)
+INLINE void planar_pack(enum type type, const uint16_t d[2], const uint8_t *scales, const uint8_t *codes,
+                        uint8_t *block)
 {
     const struct type_traits *traits = &type_traits[type];
     const struct planar_layout *layout = &planar_layouts[type];

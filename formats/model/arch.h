@@ -16,7 +16,7 @@ enum spec_flags {
 
 /* Names are as checkpoints have them, after the layer's prefix and without ".weight", with alternatives. */
 struct tensor_spec {
-    enum role role; /* T_UNKNOWN ends a list */
+    enum role role;   /* T_UNKNOWN ends a list */
     const char *name; /* "{e}" stands for the expert's number; NULL if checkpoints never hold it by itself */
     unsigned flags;
     const char *fused; /* a tensor that holds all the experts, or this one and its partner */

@@ -33,7 +33,9 @@ class RealModel:
 
     def imatrix_options(self, wanted):
         options = ["-m", self.floats, "-f", CALIBRATION, "--chunks", 32, "--no-ppl", "-t", THREADS]
-        return ["--imatrix", self.kept("imatrix", lambda out: self.peer("imatrix", *options, "-o", out))] if wanted else []
+        return (
+            ["--imatrix", self.kept("imatrix", lambda out: self.peer("imatrix", *options, "-o", out))] if wanted else []
+        )
 
     def quantized_by_peer(self, mix, with_imatrix):
         options = self.imatrix_options(with_imatrix)

@@ -16,7 +16,7 @@ def test_tokens_of_whole_texts(model):
     texts = [WIKI.read_bytes(), CALIBRATION.read_bytes()]
     assert tokens("ingot", model.floats, texts) == tokens("llama", model.floats, texts)
     library = Tokenizer.from_file(str(model.folder / "tokenizer.json"))
-    assert tokens("ingot", model.folder, texts[:1]) == [library.encode(WIKI.read_text()).ids]
+    assert tokens("ingot", model.folder, texts[:1]) == [library.encode(texts[0].decode()).ids]
 
 
 def test_stock_llama_cpp_generates_sensible_text(model):
@@ -30,7 +30,9 @@ def test_perplexity_is_llama_perplexity_s(model, mix, tolerance):
     arguments = ["-m", model.quantized(mix) if mix else model.floats, "-f", WIKI, "--chunks", CHUNKS, "-t", THREADS]
     theirs = float(re.search(r"Final estimate: PPL = (\S+)", model.peer("perplexity", *arguments))[1])
     ours = ingot("perplexity", *arguments)["ppl"]
-    print(f"\n{model.name} {mix or 'float'}: perplexity {ours:.4f}, llama-perplexity {theirs:.4f}, {ours / theirs - 1:+.3%}")
+    print(
+        f"\n{model.name} {mix or 'float'}: perplexity {ours:.4f}, llama-perplexity {theirs:.4f}, {ours / theirs - 1:+.3%}"
+    )
     assert ours == pytest.approx(theirs, rel=tolerance)
 
 

@@ -60,14 +60,18 @@ class Bench:
     def compare(self, label, value, low=None, high=None, judged=True):
         met = (low is None or value >= low) and (high is None or value <= high)
         target = f"at least {low}" if high is None else f"at most {high}"
-        print(f"    {label}: {value:.2f}" + (f" ({target}: {'met' if met else 'MISSED'})" if judged else ""), flush=True)
+        print(
+            f"    {label}: {value:.2f}" + (f" ({target}: {'met' if met else 'MISSED'})" if judged else ""), flush=True
+        )
         if judged and not met:
             self.missed.append(label)
 
     def convert(self, folder, floats, judged):
         ours = self.measure("ingot-convert", folder, tool("convert"), folder, self.out, "-t", self.threads)
         self.out.replace(floats)
-        copy = self.measure("dd bs=8M conv=fsync", floats, "dd", f"if={floats}", f"of={self.out}", "bs=8M", "conv=fsync")
+        copy = self.measure(
+            "dd bs=8M conv=fsync", floats, "dd", f"if={floats}", f"of={self.out}", "bs=8M", "conv=fsync"
+        )
         self.compare("conversion time over a copy's", ours.seconds / copy.seconds, high=1.3, judged=judged)
         self.compare("conversion memory, MB", ours.megabytes, high=256, judged=judged)
         if "llama.cpp" not in self.peers:

@@ -112,7 +112,9 @@ def test_mixes_choose_llama_quantize_s_types(layout, tmp_path):
     overrides = ["--output-tensor-type", "q5_0", "--tensor-type", r"blk\.1\.attn=q8_0", "--tensor-type", "attn=q3_k"]
     cases = [(options, mix) for mix in MIXES for options in ([], with_imatrix) if options or mix != "Q2_K_S"]
     cases += [(options, "Q4_K_M") for options in (overrides, ["--leave-output-tensor"])]
-    cases += [(["--pure"], "Q4_0")]  # under --pure, llama-quantize has no fallback for a row that a block does not divide
+    cases += [
+        (["--pure"], "Q4_0")
+    ]  # under --pure, llama-quantize has no fallback for a row that a block does not divide
     cases += [(["--token-embedding-type", "q4_1", "--output-tensor-type", "q8_0"], "15")]
     for options, mix in cases:
         ours = [(t["name"], t["type"]) for t in ingot("quantize", "--dry-run", *options, model, mix)["tensors"]]
@@ -181,7 +183,9 @@ def test_divergence_is_that_of_the_logits(ids, tmp_path):
     q = q[:, 64:-1].double().log_softmax(-1)
     kld = (p.exp() * (p - q)).sum(-1).flatten()
 
-    ours = ingot("perplexity", "-m", tmp_path / "q.gguf", "--reference", tmp_path, "-f", SAMPLE, "-c", 128, "--chunks", 2)
+    ours = ingot(
+        "perplexity", "-m", tmp_path / "q.gguf", "--reference", tmp_path, "-f", SAMPLE, "-c", 128, "--chunks", 2
+    )
     assert ours["tokens_scored"] == 126
     assert ours["kld_mean"] == pytest.approx(kld.mean().item(), rel=1e-4)
     assert ours["kld_p99"] == pytest.approx(kld.quantile(0.99).item(), rel=1e-4)

@@ -1,7 +1,7 @@
 #include "tests/support/logits.h"
 
-float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, const int32_t *ids, int64_t length,
-                  struct error *err)
+float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, const int32_t *ids,
+                  int64_t length, struct error *err)
 {
     struct engine engine = engine_open(cpu_backend_open(isa));
     const struct backend_ops *ops = engine.backend->ops;
@@ -10,7 +10,8 @@ float *all_logits(const struct model *model, enum isa isa, enum arithmetic arith
     bool ok = pass_open(&pass, &engine, model, arithmetic, length, err) && pass_embed(&pass, ids, 1, err);
     for (int layer = 0; ok && layer < model->hp.layers; layer++)
         ok = pass_attention(&pass, layer, pass.live, err) && pass_ffn(&pass, layer, err);
-    ok = ok && pass_finish(&pass, err) && ops->reserve(engine.backend, &engine.wide, length, model->hp.vocab, &out, err) &&
+    ok = ok && pass_finish(&pass, err) &&
+         ops->reserve(engine.backend, &engine.wide, length, model->hp.vocab, &out, err) &&
          pass_logits(&pass, 0, out, err);
 
     float *logits = ok ? alloc_zeroed((size_t)(length * model->hp.vocab), sizeof *logits) : NULL;

@@ -1,0 +1,150 @@
+/* The solver, for every type it encodes and on every instruction set. */
+#include "common/half.h"
+#include "formats/layout/codec.h"
+#include "quant/solver.h"
+#include "tests/support/testing.h"
+
+#include <math.h>
+
+enum { ROWS = 19, COLUMNS = 512, COUNT = ROWS * COLUMNS };
+
+/* The bounds are relative errors on normal weights, a few percent above what the solver gets. */
+static const struct {
+    enum type type;
+    double bound;
+} cases[] = {
+    {TYPE_Q8_0, 0.0050},   {TYPE_Q6_K, 0.0175}, {TYPE_Q5_1, 0.0350}, {TYPE_Q5_K, 0.0360},
+    {TYPE_Q5_0, 0.0410},   {TYPE_Q4_1, 0.0720}, {TYPE_Q4_K, 0.0725}, {TYPE_IQ4_NL, 0.0760},
+    {TYPE_IQ4_XS, 0.0770}, {TYPE_Q4_0, 0.0840}, {TYPE_Q3_K, 0.1500}, {TYPE_Q2_K, 0.2800},
+};
+
+static float weights[COUNT], decoded[COUNT], importance[COLUMNS];
+static uint8_t encoded[2 * COUNT], other[2 * COUNT];
+
+static const struct column_weights uniform = {0}, measured = {importance, true};
+
+static void fill_normal(float scale)
+{
+    uint64_t seed = 1;
+    for (int i = 0; i < COUNT; i++)
+        weights[i] = scale * random_normal(&seed);
+    for (int i = 0; i < COLUMNS; i++)
+        importance[i] = 0.02F + powf(random_normal(&seed), 4) / 3;
+}
+
+/* Each row is a different kind of trouble. */
+static void fill_awkward(void)
+{
+    static const float constants[] = {0, 0.25F, -0.25F, 1e-30F, 1e-42F, F16_MAX, -F16_MAX};
+    static const float scales[] = {1e-30F, 1e-12F, 1e-7F, 1e-4F, 1e4F};
+    fill_normal(1);
+    float *row = weights;
+    for (size_t k = 0; k < COUNT_OF(constants); k++, row += COLUMNS)
+        for (int i = 0; i < COLUMNS; i++)
+            row[i] = constants[k];
+    for (size_t k = 0; k < COUNT_OF(scales); k++, row += COLUMNS)
+        for (int i = 0; i < COLUMNS; i++)
+            row[i] *= scales[k];
+    for (int i = 0; i < COLUMNS; i++) {
+        row[i] = i == 77 ? 3 : 0;
+        row[COLUMNS + i] = 5 + fabsf(row[COLUMNS + i]);
+        row[2 * COLUMNS + i] = i % 2 ? F16_MAX : -F16_MAX;
+        row[3 * COLUMNS + i] *= i / 32 % 2 ? 1 : 1e-9F;
+    }
+}
+
+static void round_trip(enum type type, struct column_weights columns)
+{
+    solver_for(isa_best())->encode(type, weights, ROWS, COLUMNS, columns, encoded);
+    codec_for(ISA_PLAIN)->decode(type, encoded, COUNT, decoded);
+}
+
+static double weighted_error(void)
+{
+    double sum = 0;
+    for (int i = 0; i < COUNT; i++)
+        sum += importance[i % COLUMNS] * pow(decoded[i] - weights[i], 2);
+    return sum;
+}
+
+TEST(error_is_within_each_types_bound_at_any_usual_scale)
+{
+    static const float scales[] = {0.002F, 0.02F, 30};
+    for (size_t s = 0; s < COUNT_OF(scales); s++) {
+        fill_normal(scales[s]);
+        for (size_t c = 0; c < COUNT_OF(cases); c++) {
+            round_trip(cases[c].type, uniform);
+            double error = relative_error(decoded, weights, COUNT);
+            if (!(error < cases[c].bound))
+                fail_msg("%s at %g: error %.4f", type_name(cases[c].type), scales[s], error);
+        }
+    }
+}
+
+TEST(importance_lowers_the_weighted_error)
+{
+    fill_normal(0.02F);
+    for (size_t c = 0; c < COUNT_OF(cases); c++) {
+        round_trip(cases[c].type, uniform);
+        double before = weighted_error();
+        round_trip(cases[c].type, measured);
+        assert_true(weighted_error() < 0.85 * before);
+    }
+}
+
+TEST(awkward_rows_give_finite_and_sensible_blocks)
+{
+    fill_awkward();
+    for (size_t c = 0; c < 2 * COUNT_OF(cases); c++) {
+        round_trip(cases[c / 2].type, c % 2 ? measured : uniform);
+        for (int row = 0; row < ROWS; row++) {
+            const float *x = weights + row * COLUMNS, *y = decoded + row * COLUMNS;
+            double error = 0, norm = 0;
+            for (int i = 0; i < COLUMNS; i++) {
+                error += pow((double)y[i] - x[i], 2) / COLUMNS;
+                norm += pow(x[i], 2) / COLUMNS;
+            }
+            bool constant = row < 7; /* weights below F16's range may be lost; nothing else may */
+            if (!(sqrt(error) <= (constant ? 0.02 : 0.45) * sqrt(norm) + 2e-7 * (norm > 0)))
+                fail_msg("%s, row %d: error %g in %g", type_name(cases[c / 2].type), row, sqrt(error), sqrt(norm));
+        }
+    }
+}
+
+TEST(bytes_are_the_same_on_every_target_and_in_any_batch)
+{
+    fill_awkward();
+    for (size_t c = 0; c < 2 * COUNT_OF(cases); c++) {
+        enum type type = cases[c / 2].type;
+        struct column_weights columns = c % 2 ? measured : uniform;
+        round_trip(type, columns);
+        for (enum isa isa = 0; isa <= isa_best(); isa++) {
+            memset(other, 0xA5, sizeof other);
+            solver_for(isa)->encode(type, weights, 3, COLUMNS, columns, other);
+            solver_for(isa)->encode(type, weights + 3 * COLUMNS, ROWS - 3, COLUMNS, columns,
+                                    other + type_bytes(type, 3 * COLUMNS));
+            assert_memory_equal(other, encoded, type_bytes(type, COUNT));
+            assert_int_equal(other[type_bytes(type, COUNT)], 0xA5);
+        }
+    }
+}
+
+TEST(q8_0_never_uses_the_code_without_a_negative)
+{
+    fill_normal(1);
+    round_trip(TYPE_Q8_0, measured);
+    for (int64_t i = 0; i < type_bytes(TYPE_Q8_0, COUNT); i++)
+        assert_true(i % 34 < 2 || encoded[i] != 0x80);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(error_is_within_each_types_bound_at_any_usual_scale),
+        cmocka_unit_test(importance_lowers_the_weighted_error),
+        cmocka_unit_test(awkward_rows_give_finite_and_sensible_blocks),
+        cmocka_unit_test(bytes_are_the_same_on_every_target_and_in_any_batch),
+        cmocka_unit_test(q8_0_never_uses_the_code_without_a_negative),
+    };
+    return cmocka_run_group_tests_name("solver", tests, NULL, NULL);
+}

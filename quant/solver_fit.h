@@ -127,7 +127,7 @@ INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const s
     /* Variances and covariance, in steps, of the targets t, the errors e and the levels t - e. */
     vfloat mean_error = kind == AFFINE ? sum.we / group->total : v_all(0);
     vfloat tt = group->spread * inverse * inverse, te = sum.wex * inverse, ee = sum.wee - sum.we * mean_error;
-    vfloat per_level = 1 / (tt - 2 * te + ee);
+    vfloat noise = group->total * 1e-6F, per_level = 1 / v_max(tt - 2 * te + ee, noise);
     vfloat slope = (tt - te) * per_level, error = (tt * ee - te * te) * per_level;
 
     /* If nearly all weights got one level the slope means nothing, and the starting step stands. */
@@ -136,7 +136,7 @@ INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const s
     error = v_if_less(stray, v_all(0.75F), error, ee);
 
     /* Rounding noise must not choose among exact fits, or equal groups would get unequal steps. */
-    error = v_max(group->total * 1e-6F, error);
+    error = v_max(noise, error);
 
     struct fit fit = {error * step * step, step * slope, v_all(0)};
     if (kind == AFFINE)

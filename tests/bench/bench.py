@@ -36,12 +36,19 @@ def time_once(command):
     return Timing(time.perf_counter() - started, int(done.stderr.split()[-1]) * 1024 / 1e6)
 
 
+def forced(options):
+    return ["--isa", options.isa] if options.isa else []
+
+
 class Bench:
     def __init__(self, options, scratch):
         self.options, self.scratch, self.threads = options, scratch, options.threads
         self.out = scratch / "out.gguf"
         self.peers = {name: folder for name, folder in [("llama.cpp", options.llama_cpp), ("ik", options.ik)] if folder}
         self.missed = []
+
+    def ours(self, name):
+        return [tool(name), *forced(self.options), "-t", self.threads]
 
     def peer(self, name, program):
         return self.peers[name] / "build/bin" / f"llama-{program}"
@@ -67,7 +74,7 @@ class Bench:
             self.missed.append(label)
 
     def convert(self, folder, floats, judged):
-        ours = self.measure("ingot-convert", folder, tool("convert"), folder, self.out, "-t", self.threads)
+        ours = self.measure("ingot-convert", folder, *self.ours("convert"), folder, self.out)
         self.out.replace(floats)
         copy = self.measure(
             "dd bs=8M conv=fsync", floats, "dd", f"if={floats}", f"of={self.out}", "bs=8M", "conv=fsync"
@@ -86,7 +93,7 @@ class Bench:
     def quantize(self, floats, mix, options, judged):
         """Returns the peers' timings."""
         label, arguments = " ".join([mix, *options[:1]]), [*options, floats, self.out, mix, self.threads]
-        ours = self.measure(f"ingot-quantize {label}", floats, tool("quantize"), *arguments)
+        ours = self.measure(f"ingot-quantize {label}", floats, *self.ours("quantize"), *arguments)
         theirs = {
             name: self.measure(f"{name} quantize {label}", floats, self.peer(name, "quantize"), *arguments, slow=True)
             for name in self.peers
@@ -106,7 +113,7 @@ class Bench:
 
     def perplexity(self, model, mix, judged):
         arguments = ["-m", model, "-f", WIKI, "-c", 512, "--chunks", 8, "-t", self.threads]
-        ours = self.measure(f"ingot-perplexity {mix}", model, tool("perplexity"), *arguments)
+        ours = self.measure(f"ingot-perplexity {mix}", model, *self.ours("perplexity"), *arguments)
         for name in self.peers:
             theirs = self.measure(f"{name} perplexity {mix}", model, self.peer(name, "perplexity"), *arguments)
             low = 2 if name == "llama.cpp" else 1
@@ -122,7 +129,7 @@ class Bench:
         for mix in self.options.types:
             judged_mix = judged and mix == "Q4_K_M"
             theirs = self.quantize(floats, mix, [], judged_mix)
-            command = [tool("quantize"), folder, self.out, mix, self.threads]
+            command = [*self.ours("quantize"), folder, self.out, mix, self.threads]
             direct = self.measure(f"ingot-quantize {mix} from the checkpoint", folder, *command)
             self.out.replace(quantized)
             if their_convert:
@@ -138,9 +145,9 @@ class Bench:
         peaks = []
         for layers in [2, 6]:
             folder, model = standard_case(layers), self.scratch / "deep.gguf"
-            quantize = self.measure(f"ingot-quantize, {layers}", folder, tool("quantize"), folder, self.out, "Q4_K_M")
+            quantize = self.measure(f"ingot-quantize, {layers}", folder, *self.ours("quantize"), folder, self.out, "Q4_K_M")
             self.out.replace(model)
-            command = [tool("perplexity"), "-m", model, "-f", WIKI, "--chunks", 8]
+            command = [*self.ours("perplexity"), "-m", model, "-f", WIKI, "--chunks", 8]
             peaks.append((quantize.megabytes, self.measure(f"ingot-perplexity, {layers}", model, *command).megabytes))
         self.compare("quantize memory at 6 layers over 2", peaks[1][0] / peaks[0][0], high=1.1)
         self.compare("perplexity memory at 6 layers over 2", peaks[1][1] / peaks[0][1], high=1.1)
@@ -152,13 +159,14 @@ def main():
     parser.add_argument("--ik", type=Path)
     parser.add_argument("--cases", nargs="+", default=["standard", "depth", *REAL_MODELS])
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
+    parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if not shutil.which("time"):
         sys.exit("GNU time is needed: apt-get install time")
 
-    print(run(tool("quantize"), "--version").stdout.decode().strip(), f"on {options.threads} threads")
+    print(run(tool("quantize"), *forced(options), "--version").stdout.decode().strip(), f"on {options.threads} threads")
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))

@@ -2,6 +2,7 @@
 
 #include "common/memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -94,6 +95,28 @@ void file_set_close(struct file_set *set)
     }
     free(set->files);
     *set = (struct file_set){0};
+}
+
+struct name_list folder_list(const char *folder, const char *ending)
+{
+    struct name_list list = {0};
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        if (entries[i]->d_name[0] != '.' && span_ends(span_of(entries[i]->d_name), ending))
+            APPEND(list.names, list.count, alloc_printf("%s", entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return list;
+}
+
+void name_list_free(struct name_list *list)
+{
+    for (int i = 0; i < list->count; i++)
+        free(list->names[i]);
+    free(list->names);
+    *list = (struct name_list){0};
 }
 
 bool path_exists(const char *path)

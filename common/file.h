@@ -29,6 +29,15 @@ struct file_set {
 const struct file *file_set_open(struct file_set *set, const char *path, struct error *err);
 void file_set_close(struct file_set *set);
 
+struct name_list {
+    char **names;
+    int count;
+};
+
+/* The names in a folder that have this ending and no leading dot, sorted. Empty if the folder cannot be read. */
+struct name_list folder_list(const char *folder, const char *ending);
+void name_list_free(struct name_list *list);
+
 /* True for a dangling link too, so that one is reported and not passed over. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);

@@ -24,6 +24,14 @@ void output_add(struct output *output, const char *path, int64_t size)
            });
 }
 
+int64_t output_size(const struct output *output)
+{
+    int64_t size = 0;
+    for (int i = 0; i < output->count; i++)
+        size += output->files[i].size;
+    return size;
+}
+
 static bool check_not_input(const char *path, const struct file_set *inputs, struct error *err)
 {
     for (int i = 0; i < inputs->count; i++)

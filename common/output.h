@@ -20,6 +20,8 @@ struct output {
 
 void output_add(struct output *output, const char *path, int64_t size);
 
+int64_t output_size(const struct output *output);
+
 /* Refuses names that are taken or lead to an input, then creates every `NAME.partial` and reserves its space. */
 bool output_create(struct output *output, const struct file_set *inputs, struct error *err);
 

@@ -29,7 +29,7 @@ static inline struct matrix matrix_columns(struct matrix matrix, int64_t first, 
 
 enum arithmetic {
     ARITHMETIC_EXACT,   /* F32 throughout */
-    ARITHMETIC_RUNTIME, /* activations are rounded as llama.cpp rounds them for each weight type */
+    ARITHMETIC_RUNTIME, /* activations are rounded as each weight type's runtime rounds them */
 };
 
 /* An FFN has the most readers of one input: a router, and two matrices each of routed and shared experts. */
@@ -84,10 +84,11 @@ struct attention {
     float scale;
 };
 
-/* to[t] += the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host memory. */
+/* to[t] += scale * the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host memory. */
 struct mixture {
     const int32_t *starts, *rows;
     const float *weights;
+    float scale;
 };
 
 /* A softmax over one row of logits, gathered a tile at a time. Start from SOFTMAX_EMPTY. */
@@ -132,6 +133,9 @@ struct backend_ops {
     void (*activate)(struct backend *backend, enum activation activation, struct matrix x, struct matrix up);
     void (*add)(struct backend *backend, struct matrix from, float scale, struct matrix to);
     void (*mix)(struct backend *backend, const struct mixture *mixture, struct matrix from, struct matrix to);
+
+    void (*clear)(struct backend *backend, struct matrix matrix);
+    void (*round_to_bf16)(struct backend *backend, struct matrix matrix);
 
     /* Moves the listed rows, which must ascend, to the top. */
     void (*compact)(struct backend *backend, const int32_t *rows, int64_t count, struct matrix matrix);

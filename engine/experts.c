@@ -1,6 +1,5 @@
 /* Routed experts. They run in batches whose activations stay in the last-level cache, and each token's results are
  * added in the order of the experts, so that threads cannot change a sum. */
-#include "engine/routing.h"
 #include "engine/steps.h"
 
 #include <stdlib.h>
@@ -12,9 +11,13 @@ struct batch {
     const struct routing *routing;
     int layer, first, end;
     int32_t rows;
+    struct product *products; /* room for every expert's gate and up */
+    bool as_amx;              /* round to BF16 wherever kt-kernel does */
+    struct matrix sum;        /* where results are added, times `scale` */
+    float scale;
 };
 
-static bool route(struct pass *pass, int layer, struct routing *routing, struct error *err)
+bool step_route(struct pass *pass, int layer, struct routing *routing, struct error *err)
 {
     const struct hparams *hp = &pass->model->hp;
     struct matrix logits;
@@ -31,17 +34,17 @@ static bool route(struct pass *pass, int layer, struct routing *routing, struct 
     return true;
 }
 
-/* Lists a product for each expert of the batch that has tokens, and returns how many. */
-static int list_products(const struct pass *pass, struct batch batch, enum role role, struct matrix out,
-                         struct product *products)
+/* Lists a product for one part of each expert that has tokens, and returns how many. */
+static int list_products(const struct pass *pass, struct batch batch, enum role role, int part, struct matrix out, struct product *products)
 {
+    const struct tensor *tensor = model_weight(pass->model, role, batch.layer);
     const int32_t *starts = batch.routing->starts;
     int count = 0;
     for (int expert = batch.first; expert < batch.end; expert++) {
         int32_t first = starts[expert] - starts[batch.first], tokens = starts[expert + 1] - starts[expert];
         if (tokens)
             products[count++] = (struct product){
-                .weights = &model_weight(pass->model, role, batch.layer)->views[expert],
+                .weights = &tensor->views[expert * tensor_parts(tensor) + part],
                 .out = matrix_rows(out, first, tokens),
                 .inputs = role == T_EXP_DOWN ? NULL : batch.routing->tokens + starts[expert],
                 .first_input = first,
@@ -68,50 +71,81 @@ static void add_results(struct pass *pass, struct batch batch, struct matrix res
         rows[at] = i;
         weights[at] = routed_weights[i];
     }
-    OP(pass, mix, &(struct mixture){starts, rows, weights}, results, pass->hidden);
+    OP(pass, mix, &(struct mixture){starts, rows, weights, batch.scale}, results, batch.sum);
     free(weights);
     free(rows);
     free(starts);
 }
 
-static bool run_batch(struct pass *pass, struct batch batch, struct product *products, struct error *err)
+static void round_if_amx(struct pass *pass, struct batch batch, struct matrix matrix)
+{
+    if (batch.as_amx)
+        OP(pass, round_to_bf16, matrix);
+}
+
+/* A part is a narrower expert of its own. Only an expert folder has more than one. */
+static bool run_part(struct pass *pass, struct batch batch, int part, int64_t width, struct error *err)
 {
     struct engine *engine = pass->engine;
-    int64_t width = pass->model->hp.expert_ff;
     struct matrix all, results;
     if (!OP(pass, reserve, &engine->wide, batch.rows, 2 * width, &all, err) ||
         !OP(pass, reserve, &engine->update, batch.rows, pass->hidden.columns, &results, err))
         return false;
 
     struct matrix gate = matrix_columns(all, 0, width), up = matrix_columns(all, width, width);
-    int count = list_products(pass, batch, T_EXP_GATE, gate, products);
-    count += list_products(pass, batch, T_EXP_UP, up, products + count);
-    if (!OP(pass, multiply, &engine->input, products, count, err))
+    int count = list_products(pass, batch, T_EXP_GATE, part, gate, batch.products);
+    count += list_products(pass, batch, T_EXP_UP, part, up, batch.products + count);
+    if (!OP(pass, multiply, &engine->input, batch.products, count, err))
         return false;
+    round_if_amx(pass, batch, all);
     OP(pass, activate, pass->model->arch->activation, gate, up);
+    round_if_amx(pass, batch, gate);
 
     operand_set(&engine->inner, gate, pass->arithmetic);
-    if (!OP(pass, multiply, &engine->inner, products, list_products(pass, batch, T_EXP_DOWN, results, products), err))
+    count = list_products(pass, batch, T_EXP_DOWN, part, results, batch.products);
+    if (!OP(pass, multiply, &engine->inner, batch.products, count, err))
         return false;
+    round_if_amx(pass, batch, results);
     add_results(pass, batch, results);
     return true;
 }
 
-bool step_experts(struct pass *pass, int layer, struct error *err)
+static bool run_batches(struct pass *pass, struct batch batch, struct error *err)
 {
-    int experts = pass->model->hp.experts;
-    struct routing routing = {0};
-    struct product *products = alloc_zeroed(2 * (size_t)experts, sizeof *products);
-    bool ok = route(pass, layer, &routing, err);
-
-    for (struct batch batch = {&routing, layer, 0, 0, 0}; ok && batch.end < experts; batch.first = batch.end) {
+    const struct hparams *hp = &pass->model->hp;
+    const int32_t *starts = batch.routing->starts;
+    int parts = tensor_parts(model_weight(pass->model, T_EXP_UP, batch.layer));
+    bool ok = true;
+    batch.products = alloc_zeroed(2 * (size_t)hp->experts, sizeof *batch.products);
+    for (; ok && batch.end < hp->experts; batch.first = batch.end) {
         batch.end++;
-        while (batch.end < experts && routing.starts[batch.end + 1] - routing.starts[batch.first] <= BATCH_ROWS)
+        while (batch.end < hp->experts && starts[batch.end + 1] - starts[batch.first] <= BATCH_ROWS)
             batch.end++;
-        batch.rows = routing.starts[batch.end] - routing.starts[batch.first];
-        ok = !batch.rows || run_batch(pass, batch, products, err);
+        batch.rows = starts[batch.end] - starts[batch.first];
+        for (int part = 0; ok && batch.rows && part < parts; part++)
+            ok = run_part(pass, batch, part, hp->expert_ff / parts, err);
     }
-    free(products);
-    routing_free(&routing);
+    free(batch.products);
     return ok;
+}
+
+bool step_experts(struct pass *pass, int layer, const struct routing *routing, struct error *err)
+{
+    float scale = pass->model->hp.residual_scale;
+    struct batch batch = {routing, layer, .sum = pass->hidden, .scale = scale};
+    if (pass->arithmetic == ARITHMETIC_EXACT || !has_amx_experts(pass->model, layer))
+        return run_batches(pass, batch, err);
+
+    /* kt-kernel takes BF16 and gives BF16, so its sum is made apart from the residual stream. */
+    batch.as_amx = true;
+    batch.scale = 1;
+    if (!OP(pass, reserve, &pass->engine->expert_sum, pass->hidden.rows, pass->hidden.columns, &batch.sum, err))
+        return false;
+    OP(pass, clear, batch.sum);
+    OP(pass, round_to_bf16, pass->engine->input.values);
+    if (!run_batches(pass, batch, err))
+        return false;
+    OP(pass, round_to_bf16, batch.sum);
+    OP(pass, add, batch.sum, scale, pass->hidden);
+    return true;
 }

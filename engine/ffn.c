@@ -28,5 +28,9 @@ bool pass_ffn(struct pass *pass, int layer, struct error *err)
         return false;
     if (!model_weight(pass->model, T_ROUTER, layer))
         return dense_ffn(pass, layer, T_GATE, T_UP, T_DOWN, err);
-    return step_experts(pass, layer, err) && dense_ffn(pass, layer, T_SHARED_GATE, T_SHARED_UP, T_SHARED_DOWN, err);
+    struct routing routing = {0};
+    bool ok = step_route(pass, layer, &routing, err) && step_experts(pass, layer, &routing, err) &&
+              dense_ffn(pass, layer, T_SHARED_GATE, T_SHARED_UP, T_SHARED_DOWN, err);
+    routing_free(&routing);
+    return ok;
 }

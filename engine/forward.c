@@ -24,16 +24,19 @@ void engine_close(struct engine *engine)
     backend->ops->release(backend, &engine->normed);
     backend->ops->release(backend, &engine->wide);
     backend->ops->release(backend, &engine->update);
+    backend->ops->release(backend, &engine->expert_sum);
     backend->ops->close(backend);
     *engine = (struct engine){0};
 }
 
 /* Counting a rounded copy of each operand at up to four bytes a value. */
-int64_t engine_bytes_per_token(const struct hparams *hp)
+int64_t engine_bytes_per_token(const struct model *model)
 {
+    const struct hparams *hp = &model->hp;
+    int64_t streams = 3 + has_amx_experts(model, 0);
     int64_t queries = (int64_t)hp->heads * hp->head_size, keys = (int64_t)hp->kv_heads * hp->head_size;
     int64_t ff = hp->experts ? MAX(hp->expert_ff, hp->shared_ff) : hp->ff;
-    return 4 * (3 * (int64_t)hp->embd + MAX(queries + 2 * keys, 2 * ff) + MAX(queries, ff));
+    return 4 * (streams * hp->embd + MAX(queries + 2 * keys, 2 * ff) + MAX(queries, ff));
 }
 
 int64_t pass_bytes_per_token(const struct hparams *hp)

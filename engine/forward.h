@@ -8,7 +8,7 @@
 /* Scratch space. Any number of passes may share one engine, a step at a time. */
 struct engine {
     struct backend *backend;
-    struct buffer normed, wide, update;
+    struct buffer normed, wide, update, expert_sum;
     struct operand input, inner;
 };
 
@@ -17,7 +17,7 @@ struct engine engine_open(struct backend *backend);
 void engine_close(struct engine *engine);
 
 /* Memory for each token of a wave: in the engine, and in each pass. */
-int64_t engine_bytes_per_token(const struct hparams *hp);
+int64_t engine_bytes_per_token(const struct model *model);
 int64_t pass_bytes_per_token(const struct hparams *hp);
 
 /* The positions of every chunk that a pass still carries. */

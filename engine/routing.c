@@ -5,11 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct choice {
-    int32_t expert;
-    float weight;
-};
-
 static void choose_for_token(const struct hparams *hp, const float *logits, struct choice *chosen)
 {
     int used = hp->experts_used;
@@ -30,17 +25,22 @@ static void choose_for_token(const struct hparams *hp, const float *logits, stru
     for (int expert = 0; expert < hp->experts; expert++) /* a NaN must show even if its expert was not chosen */
         sum += hp->normalize_routing ? 0 * logits[expert] : expf(logits[expert] - largest);
     for (int i = 0; i < used; i++)
-        chosen[i].weight *= hp->residual_scale / sum;
+        chosen[i].weight /= sum;
 }
 
 void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, int64_t tokens)
 {
-    int64_t count = tokens * hp->experts_used;
-    struct choice *chosen = alloc_zeroed((size_t)count, sizeof *chosen);
+    struct choice *chosen = alloc_zeroed((size_t)(tokens * hp->experts_used), sizeof *chosen);
 #pragma omp parallel for
     for (int64_t t = 0; t < tokens; t++)
         choose_for_token(hp, logits + t * hp->experts, chosen + t * hp->experts_used);
+    routing_group(routing, hp, chosen, tokens);
+    free(chosen);
+}
 
+void routing_group(struct routing *routing, const struct hparams *hp, const struct choice *chosen, int64_t tokens)
+{
+    int64_t count = tokens * hp->experts_used;
     *routing = (struct routing){
         .tokens = alloc_zeroed((size_t)count, sizeof *routing->tokens),
         .weights = alloc_zeroed((size_t)count, sizeof *routing->weights),
@@ -55,7 +55,6 @@ void routing_choose(struct routing *routing, const struct hparams *hp, const flo
         routing->tokens[at] = (int32_t)(i / hp->experts_used);
         routing->weights[at] = chosen[i].weight;
     }
-    free(chosen);
 }
 
 void routing_free(struct routing *routing)

@@ -8,11 +8,19 @@
 struct routing {
     int32_t starts[MAX_EXPERTS + 1];
     int32_t *tokens;
-    float *weights; /* times the residual scale */
+    float *weights;
 };
 
 /* From the router's logits, `hp->experts` for each token: a softmax, then the largest few. */
 void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, int64_t tokens);
+
+struct choice {
+    int32_t expert;
+    float weight;
+};
+
+/* From choices already made, `hp->experts_used` for each token. */
+void routing_group(struct routing *routing, const struct hparams *hp, const struct choice *chosen, int64_t tokens);
 
 void routing_free(struct routing *routing);
 

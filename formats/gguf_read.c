@@ -80,7 +80,7 @@ static bool read_record(struct cursor *cursor, struct stored_tensor *tensor, str
 
     if (shape_size(&tensor->shape) <= 0)
         return fail(err, "the shape is empty or past the limits");
-    if (type >= TYPE_COUNT || !type_name((enum type)type))
+    if (type >= GGML_TYPE_COUNT || !type_name((enum type)type))
         return fail(err, "has type %" PRIu32 ", which is retired or belongs to a fork of ggml", type);
     tensor->type = (enum type)type;
     if (tensor->shape.dims[0] % type_traits[type].block)

@@ -36,6 +36,14 @@ struct shape_text shape_text(const struct shape *shape)
     return out;
 }
 
+json_t *shape_json(const struct shape *shape)
+{
+    json_t *dims = json_array();
+    for (int i = shape->rank - 1; i >= 0; i--)
+        json_array_append_new(dims, json_integer(shape->dims[i]));
+    return dims;
+}
+
 bool store_add(struct store *store, const char *name, struct stored_tensor tensor, struct error *err)
 {
     const struct stored_tensor *twin = store_find(store, name);

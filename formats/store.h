@@ -3,6 +3,7 @@
 #define INGOT_FORMATS_STORE_H
 
 #include "common/file.h"
+#include "common/json.h"
 #include "common/map.h"
 #include "formats/layout/types.h"
 
@@ -28,6 +29,9 @@ struct shape_text {
     char text[MAX_RANK * 21];
 };
 struct shape_text shape_text(const struct shape *shape);
+
+/* In the same order. */
+json_t *shape_json(const struct shape *shape);
 
 struct stored_tensor {
     char *name;

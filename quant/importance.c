@@ -3,15 +3,31 @@
 #include "formats/layout/codec.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Shares of the mean that every column gets on top, since other text will excite other channels. */
 #define MEASURED_FLOOR 0.02F
 #define ESTIMATED_FLOOR 0.1F
 
+static bool count_reached(const struct tensor *tensor, const struct imatrix_entry *entry, struct coverage *coverage, struct error *err)
+{
+    float *values = alloc_zeroed((size_t)tensor->shape.dims[0], sizeof *values);
+    bool ok = true;
+    for (int expert = 0; ok && expert < tensor->view_count; expert++) {
+        bool reached = false;
+        ok = imatrix_read(entry, expert, tensor->shape.dims[0], values, &reached, err);
+        coverage->experts++;
+        coverage->experts_reached += reached;
+    }
+    free(values);
+    return ok;
+}
+
 bool importance_find(const struct importance *importance, const struct model *model, const struct tensor *tensor,
-                     struct imatrix_entry *entry, struct error *err)
+                     struct imatrix_entry *entry, struct coverage *coverage, struct error *err)
 {
     *entry = (struct imatrix_entry){0};
+    coverage->matrices++;
     if (!importance->imatrix.file)
         return true;
     int layer = tensor->layer == NO_LAYER ? NO_LAYER : importance->source_layer[tensor->layer];
@@ -22,7 +38,17 @@ bool importance_find(const struct importance *importance, const struct model *mo
         listed |= strstr(original.name, importance->filters[i]) != NULL;
     if (importance->filter_count && listed == importance->exclude)
         return true;
-    return imatrix_find(&importance->imatrix, original.name, &tensor->shape, entry, err);
+    if (!imatrix_find(&importance->imatrix, original.name, &tensor->shape, entry, err))
+        return false;
+    coverage->matrices_covered += entry->sums != NULL;
+    return !entry->sums || !role_traits[tensor->role].per_expert || count_reached(tensor, entry, coverage, err);
+}
+
+bool importance_check_coverage(const struct importance *importance, const struct coverage *coverage, struct error *err)
+{
+    const struct file *file = importance->imatrix.file;
+    return !file || !coverage->matrices || coverage->matrices_covered || importance->filter_count ||
+           fail(err, "%s: has no entry for any matrix being quantized; it was made for another model", file->path);
 }
 
 /* The norm whose output the matrix reads, where its gains are a useful guess at the size of the inputs. In front of an

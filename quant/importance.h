@@ -19,9 +19,17 @@ struct importance {
     int source_layer[MAX_LAYERS];
 };
 
-/* The entry to use for a matrix, if there is one. */
+struct coverage {
+    int matrices, matrices_covered; /* to be quantized; of those, with an entry */
+    int experts, experts_reached;   /* in the covered matrices */
+};
+
+/* Finds the entry to use for a matrix, if there is one, and counts it. */
 bool importance_find(const struct importance *importance, const struct model *model, const struct tensor *tensor,
-                     struct imatrix_entry *entry, struct error *err);
+                     struct imatrix_entry *entry, struct coverage *coverage, struct error *err);
+
+/* Refuses an importance matrix that turned out to cover nothing. */
+bool importance_check_coverage(const struct importance *importance, const struct coverage *coverage, struct error *err);
 
 /* One view's importance, with its values in `memory`. Where the entry has none, it is estimated if that helps. */
 bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry,

@@ -6,42 +6,15 @@
 
 #define QUANTIZATION_VERSION 2
 
-static bool count_reached(struct plan *plan, int index, struct error *err)
-{
-    const struct tensor *tensor = &plan->model->tensors[index];
-    if (!role_traits[tensor->role].per_expert)
-        return true;
-    float *values = alloc_zeroed((size_t)tensor->shape.dims[0], sizeof *values);
-    bool ok = true;
-    for (int expert = 0; ok && expert < tensor->view_count; expert++) {
-        bool reached = false;
-        ok = imatrix_read(&plan->entries[index], expert, tensor->shape.dims[0], values, &reached, err);
-        plan->coverage.experts++;
-        plan->coverage.experts_reached += reached;
-    }
-    free(values);
-    return ok;
-}
-
 static bool plan_tensor(struct plan *plan, int index, const struct recipe *recipe, const struct importance *importance,
                         struct error *err)
 {
     const struct tensor *tensor = &plan->model->tensors[index];
     enum type from = tensor_type(tensor), to = type_for_row(plan->wanted[index], tensor->shape.dims[0]);
     plan->placements[index].type = to;
-    if (to == from || !type_is_quantized(to))
-        return true;
-    if (type_is_quantized(from) && !recipe->allow_requantize)
-        return fail(err,
-                    "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
-                    "or pass --allow-requantize to ingot-quantize",
-                    plan->model->path, tensor->name, type_name(from));
-
-    if (!importance_find(importance, plan->model, tensor, &plan->entries[index], err))
-        return false;
-    plan->coverage.matrices++;
-    plan->coverage.matrices_covered += plan->entries[index].sums != NULL;
-    return !plan->entries[index].sums || count_reached(plan, index, err);
+    return to == from || !type_is_quantized(to) ||
+           (recipe_may_quantize(recipe, plan->model, tensor, err) &&
+            importance_find(importance, plan->model, tensor, &plan->entries[index], &plan->coverage, err));
 }
 
 /* A copied checkpoint is labelled by its head. */
@@ -83,9 +56,8 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
     for (int i = 0; i < model->tensor_count; i++)
         if (!plan_tensor(plan, i, recipe, importance, err))
             return false;
-    if (imatrix && plan->coverage.matrices && !plan->coverage.matrices_covered && !importance->filter_count)
-        return fail(err, "%s: has no entry for any matrix being quantized; it was made for another model",
-                    imatrix->path);
+    if (!importance_check_coverage(importance, &plan->coverage, err))
+        return false;
 
     label(model, plan, recipe->mix);
     if (imatrix && plan->coverage.matrices_covered)

@@ -15,11 +15,7 @@ struct plan {
     struct placement *placements;
     struct imatrix_entry *entries;
     struct gguf_writer writer;
-
-    struct coverage {
-        int matrices, matrices_covered; /* to be quantized; of those, with an imatrix entry */
-        int experts, experts_reached;   /* in the covered matrices */
-    } coverage;
+    struct coverage coverage;
 };
 
 /* Chooses the types, and records them in the model's metadata. `importance` must outlive the plan. */

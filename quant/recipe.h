@@ -38,6 +38,9 @@ bool recipe_add_rule_file(struct recipe *recipe, const char *path, struct error 
 bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
                   struct error *err);
 
+/* Refuses a tensor that is quantized already, unless the recipe allows it. */
+bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor, struct error *err);
+
 void recipe_free(struct recipe *recipe);
 
 #endif

@@ -17,11 +17,27 @@ struct column_weights {
     bool measured;       /* on text, and not estimated from the model */
 };
 
+/* A matrix whose rows each get one F32 step, and levels from -limit to limit. */
+struct row_problem {
+    const float *weights;
+    int64_t rows, columns, stride; /* `columns` is a multiple of 64 */
+    const float *importance;       /* as in struct column_weights */
+    int limit;
+};
+
+static inline int64_t solver_row_scratch(int64_t columns)
+{
+    return 2 * columns * SOLVER_ROWS * (int64_t)sizeof(float);
+}
+
 struct solver {
     /* Encodes a row-major matrix of finite weights, none beyond F16_MAX. A row's bytes depend on no other row and not
      * on the target. */
     void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns,
                    struct column_weights importance, uint8_t *out);
+
+    /* Gives each weight its level plus `limit`, row-major, and each row its step. */
+    void (*encode_rows)(const struct row_problem *problem, void *scratch, uint8_t *codes, float *steps);
 };
 
 const struct solver *solver_for(enum isa isa);

@@ -64,9 +64,10 @@ INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vflo
 {
     struct group groups[MAX_GROUPS];
     struct fit fits[MAX_GROUPS];
+    vfloat centred[MAX_BLOCK];
     vfloat d = v_all(0), dmin = v_all(0);
     for (int g = 0; g < grid->groups; g++) {
-        group_prepare(grid, kind, x + g * grid->group, w + g * grid->group, &groups[g]);
+        group_prepare(grid, kind, x + g * grid->group, w + g * grid->group, centred + g * grid->group, &groups[g]);
         fits[g] = fit_group(grid, kind, &groups[g]);
         d = larger_magnitude(d, fits[g].step);
         dmin = larger_magnitude(dmin, fits[g].offset);
@@ -169,4 +170,32 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
         }
 }
 
-const struct solver ISA_SYMBOL(solver) = {encode};
+static void encode_rows(const struct row_problem *problem, void *scratch, uint8_t *codes, float *steps)
+{
+    int columns = (int)problem->columns;
+    struct grid grid = {.group = columns, .groups = 1, .low = (float)-problem->limit, .high = (float)problem->limit, .zero = problem->limit};
+    vfloat *x = scratch, *w = x + columns;
+    weigh_columns(x, (struct column_weights){problem->importance, true}, 0, columns, w);
+
+    for (int64_t row = 0; row < problem->rows; row += LANES) {
+        int64_t rows = MIN(LANES, problem->rows - row);
+        struct group group;
+        load_columns(problem->weights + row * problem->stride, rows, problem->stride, columns, x);
+        group_prepare(&grid, SYMMETRIC, x, w, NULL, &group);
+        vfloat step = fit_row(&grid, &group);
+        v_store_some(steps + row, rows, step);
+
+        struct grid piece = grid;
+        for (int at = 0; at < columns; at += MAX_BLOCK) {
+            vint levels[MAX_BLOCK];
+            uint8_t bytes[LANES][MAX_BLOCK];
+            piece.group = MIN(MAX_BLOCK, columns - at);
+            assign_codes(&piece, SYMMETRIC, x + at, step, v_all(0), levels);
+            rows_of_bytes(levels, piece.group, bytes);
+            for (int64_t lane = 0; lane < rows; lane++)
+                memcpy(codes + (row + lane) * columns + at, bytes[lane], (size_t)piece.group);
+        }
+    }
+}
+
+const struct solver ISA_SYMBOL(solver) = {encode, encode_rows};

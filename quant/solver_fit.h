@@ -8,8 +8,6 @@
 
 #include <math.h>
 
-#define MAX_GROUP 32
-
 /* Anything smaller is far below what an F16 scale can tell from zero. */
 #define NEGLIGIBLE 1e-12F
 
@@ -21,7 +19,7 @@ struct group {
     vfloat total, mean; /* the sum of w; the weighted mean of x on an affine grid, else 0 */
     vfloat spread;      /* the sum of w * (x - mean)^2 */
     vfloat least, greatest;
-    vfloat centred[MAX_GROUP];
+    const vfloat *centred; /* x - mean */
 };
 
 struct fit {
@@ -57,8 +55,9 @@ INLINE vfloat nearest_level(const struct grid *grid, enum grid_kind kind, vfloat
     return kind == TABLE ? v_lookup(grid->levels, table_index(grid, t)) : v_round(v_clamp(t, grid->low, grid->high));
 }
 
+/* `centred` is room for the group, used only on an affine grid. */
 INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w,
-                          struct group *group)
+vfloat *centred, struct group *group)
 {
     vfloat total = v_all(0), moment = v_all(0), spread = v_all(0), least = x[0], greatest = x[0];
     for (int i = 0; i < grid->group; i++) {
@@ -69,9 +68,12 @@ INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vf
     }
     vfloat mean = kind == AFFINE ? moment / total : v_all(0);
     for (int i = 0; i < grid->group; i++) {
-        vfloat centred = group->centred[i] = x[i] - mean;
-        spread = v_fma(w[i] * centred, centred, spread);
+        vfloat distance = x[i] - mean;
+        spread = v_fma(w[i] * distance, distance, spread);
+        if (kind == AFFINE)
+            centred[i] = distance;
     }
+    group->centred = kind == AFFINE ? centred : x;
     group->w = w;
     group->total = total;
     group->mean = mean;
@@ -191,6 +193,27 @@ INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const 
     for (int i = 0; i < grid->search.refits; i++)
         keep_better(&best, fit_from(grid, kind, group, best.step, best.offset));
     return best;
+}
+
+/* The best step for a whole row. Among thousands of weights the error is smooth in the step, and the best one lies
+ * between covering the largest weight and covering a few standard deviations. So scan that range, then halve. */
+INLINE vfloat fit_row(const struct grid *grid, const struct group *group)
+{
+    float deviations = grid->high < 16 ? 2.0F : 3.2F;
+    vfloat coarsest = v_max(-group->least, group->greatest) / grid->high;
+    vfloat finest = v_min(v_sqrt(group->spread / group->total) * (deviations / grid->high), coarsest * 0.8F);
+    vfloat ratio = v_sqrt(v_sqrt(v_max(finest * reciprocal(coarsest), v_all(1e-4F)))), start = coarsest;
+
+    struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
+    for (int i = 0; i < 5; i++, start *= ratio)
+        keep_better(&best, fit_from(grid, SYMMETRIC, group, start, v_all(0)));
+    for (int i = 0; i < 2; i++) {
+        vfloat centre = best.step;
+        ratio = v_sqrt(ratio);
+        keep_better(&best, fit_from(grid, SYMMETRIC, group, centre * ratio, v_all(0)));
+        keep_better(&best, fit_from(grid, SYMMETRIC, group, centre / ratio, v_all(0)));
+    }
+    return v_if_less(best.step, v_all(NEGLIGIBLE), v_all(0), best.step);
 }
 
 /* The best of the integer multiples of `d` and `dmin` next to a fit. The result's step and offset are those integers.

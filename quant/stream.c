@@ -1,8 +1,8 @@
-/* Runs a plan. Threads take bounded units of rows in the order of the source files, and write each where it belongs. */
-#include "quant/plan.h"
+#include "quant/stream.h"
 
-#include "quant/encode.h"
+#include "formats/layout/codec.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A unit stays in the L2 cache. A transposed one is larger, since each of its columns is a read of its own. */
@@ -11,22 +11,16 @@
 
 struct piece {
     const struct view *view;
-    int tensor;
-};
-
-struct unit {
-    struct piece piece;
-    int64_t number, first, count;
+    const struct tensor *tensor;
 };
 
 struct stream {
-    struct plan *plan;
-    const struct reporter *reporter;
+    const struct stream_job *job;
     struct piece *pieces;
     int64_t piece_count, weights;
 
     /* These change under the lock. */
-    int64_t next_piece, next_row, next_number, weights_taken;
+    int64_t next_piece, next_row, units_taken, weights_taken;
 };
 
 static int by_source_position(const void *a, const void *b)
@@ -39,84 +33,104 @@ static int by_source_position(const void *a, const void *b)
 
 static void list_pieces(struct stream *stream)
 {
-    const struct model *model = stream->plan->model;
+    const struct model *model = stream->job->model;
     for (int t = 0; t < model->tensor_count; t++) {
-        for (int v = 0; v < model->tensors[t].view_count; v++)
-            APPEND(stream->pieces, stream->piece_count, (struct piece){&model->tensors[t].views[v], t});
-        stream->weights += shape_size(&model->tensors[t].shape);
+        const struct tensor *tensor = &model->tensors[t];
+        if (stream->job->experts_only && !role_traits[tensor->role].per_expert)
+            continue;
+        for (int v = 0; v < tensor->view_count; v++)
+            APPEND(stream->pieces, stream->piece_count, (struct piece){&tensor->views[v], tensor});
+        stream->weights += shape_size(&tensor->shape);
     }
     if (stream->pieces)
         qsort(stream->pieces, (size_t)stream->piece_count, sizeof *stream->pieces, by_source_position);
 }
 
-static bool take_unit(struct stream *stream, struct unit *unit)
+/* Returns the unit's number, or -1 when none is left. */
+static int64_t take_unit(struct stream *stream, struct unit *unit)
 {
-    bool any;
+    if (stream->next_piece == stream->piece_count)
+        return -1;
+    struct piece piece = stream->pieces[stream->next_piece];
+    const struct view *view = piece.view;
+    int64_t weights = view->transposed_stride ? TRANSPOSED_UNIT_WEIGHTS : UNIT_WEIGHTS;
+    int64_t rows = round_up(divide_up(weights, view->columns), stream->job->row_multiple), left = view->rows - stream->next_row;
+    *unit = (struct unit){
+        .tensor = piece.tensor,
+        .view = view,
+        .index = (int)(view - piece.tensor->views),
+        .first = stream->next_row,
+        .count = MIN(rows, left),
+        .source = view->file ? view->file->path : stream->job->model->path,
+        .isa = stream->job->isa,
+    };
+    stream->next_row = rows < left ? stream->next_row + rows : 0;
+    stream->next_piece += rows >= left;
+    report_progress(stream->job->reporter, stream->weights_taken, stream->weights, "weights");
+    stream->weights_taken += unit->count * view->columns;
+    return stream->units_taken++;
+}
+
+bool unit_load(struct unit *unit, struct buffer *into, struct error *err)
+{
+    if (!buffer_reserve(into, unit->count * view_row_bytes(unit->view), err))
+        return false;
+    unit->stored = into->data;
+    return view_read(unit->view, unit->first, unit->count, into->data, err);
+}
+
+static void work(struct stream *stream, struct first_error *failure)
+{
+    struct workspace workspace = {0};
+    while (first_error_none(failure)) {
+        struct unit unit;
+        struct error cause;
+        int64_t number;
 #pragma omp critical(stream)
-    {
-        any = stream->next_piece < stream->piece_count;
-        if (any) {
-            struct piece piece = stream->pieces[stream->next_piece];
-            int64_t columns = piece.view->columns, left = piece.view->rows - stream->next_row;
-            int64_t weights = piece.view->transposed_stride ? TRANSPOSED_UNIT_WEIGHTS : UNIT_WEIGHTS;
-            int64_t rows = round_up(divide_up(weights, columns), columns < weights ? SOLVER_ROWS : 1);
-            *unit = (struct unit){piece, stream->next_number++, stream->next_row, MIN(rows, left)};
-            stream->next_row = rows < left ? stream->next_row + rows : 0;
-            stream->next_piece += rows >= left;
-            report_progress(stream->reporter, stream->weights_taken, stream->weights, "weights");
-            stream->weights_taken += unit->count * columns;
-        }
+        number = take_unit(stream, &unit);
+        if (number < 0)
+            break;
+        if (!unit_load(&unit, &workspace.stored, &cause) || !stream->job->run(stream->job->context, &unit, &workspace, &cause))
+            first_error_report(failure, number, &cause);
     }
-    return any;
+    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance, &workspace.work, &workspace.result};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffer_free(buffers[i]);
 }
 
-static bool run_unit(struct plan *plan, const struct unit *unit, struct encoder *encoder, struct buffer *importance,
-                     struct error *err)
+bool stream_run(const struct stream_job *job, struct error *err)
 {
-    const struct tensor *tensor = &plan->model->tensors[unit->piece.tensor];
-    const struct placement *place = &plan->placements[unit->piece.tensor];
-    const struct view *view = unit->piece.view;
-    int index = (int)(view - tensor->views);
-
-    struct column_weights weights = {0};
-    if (type_is_quantized(place->type) && place->type != view->type &&
-        !importance_read(plan->model, tensor, &plan->entries[unit->piece.tensor], index, importance, &weights, err))
-        return false;
-
-    const void *bytes;
-    if (!encode_rows(encoder, view, unit->first, unit->count, place->type, weights, &bytes, err)) {
-        if (tensor->view_count > 1)
-            error_prefix(err, "expert %d", index);
-        return fail_in(err, "%s: %s", view->file ? view->file->path : plan->model->path, tensor->name);
-    }
-    int64_t offset = place->offset + type_bytes(place->type, (index * view->rows + unit->first) * view->columns);
-    return output_write(&plan->writer.output.files[place->shard], offset, bytes,
-                        type_bytes(place->type, unit->count * view->columns), err);
-}
-
-bool plan_run(struct plan *plan, enum isa isa, const struct reporter *reporter, struct error *err)
-{
-    if (!gguf_writer_start(&plan->writer, &plan->model->files, err))
-        return false;
-    struct stream stream = {.plan = plan, .reporter = reporter};
+    struct stream stream = {.job = job};
     struct first_error failure = FIRST_ERROR(err);
     list_pieces(&stream);
-
 #pragma omp parallel
-    {
-        struct encoder encoder = {.isa = isa};
-        struct buffer importance = {0};
-        struct error cause;
-        for (struct unit unit; first_error_none(&failure) && take_unit(&stream, &unit);)
-            if (!run_unit(plan, &unit, &encoder, &importance, &cause))
-                first_error_report(&failure, unit.number, &cause);
-        buffer_free(&importance);
-        encoder_free(&encoder);
-    }
+    work(&stream, &failure);
     free(stream.pieces);
+    report_progress(job->reporter, stream.weights, stream.weights, "weights");
+    return first_error_none(&failure);
+}
 
-    if (!first_error_none(&failure) || !output_commit(&plan->writer.output, err))
-        return false;
-    report_progress(reporter, stream.weights, stream.weights, "weights");
-    return true;
+const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t row, int64_t count, float limit,
+                         const char *target, struct error *err)
+{
+    const struct codec *codec = codec_for(unit->isa);
+    int64_t columns = unit->view->columns;
+    if (!buffer_reserve(into, type_bytes(TYPE_F32, count * columns), err))
+        return NULL;
+    float *strip = into->data;
+    codec->decode(unit->view->type, (const char *)unit->stored + row * view_row_bytes(unit->view), count * columns, strip);
+    int64_t bad = codec->find_beyond(strip, count * columns, limit);
+    if (bad < 0)
+        return strip;
+
+    if (isfinite(strip[bad]))
+        error_set(err, false, "%g is too large for %s; it needs BF16 or F32", strip[bad], target);
+    else
+        error_set(err, false, "the weight is %s; the file is broken", isnan(strip[bad]) ? "NaN" : "infinite");
+    struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
+    error_prefix(err, "row %" PRId64 ", column %" PRId64, origin.row + unit->first + row + bad / columns, origin.column + bad % columns);
+    if (unit->tensor->view_count > 1)
+        error_prefix(err, "expert %d", origin.expert);
+    error_prefix(err, "%s: %s", unit->source, unit->tensor->name);
+    return NULL;
 }

@@ -19,10 +19,16 @@ sanitize:
 CACHE ?= $(HOME)/.cache/ingot
 SHARED ?= ../shared
 ORACLES := $(CACHE)/oracles-$(shell cat tests/interop/environment.yml tests/interop/requirements.txt | cksum | cut -d' ' -f1)
-PYTHON := INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
+KT_PACKAGES := kt-kernel==0.7.2 gguf==0.19.0 safetensors==0.8.0 numpy==2.4.6 pyyaml==6.0.3
+KT_ORACLE := $(CACHE)/kt-kernel-$(shell echo $(KT_PACKAGES) | cat - tests/interop/kt-environment.yml | cksum | cut -d' ' -f1)
+PYTHON := INGOT_KT=$(KT_ORACLE) INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
           PYTHONDONTWRITEBYTECODE=1 $(ORACLES)/bin/python
 
-oracles: $(ORACLES)/installed
+oracles: $(ORACLES)/installed $(KT_ORACLE)/installed
+$(KT_ORACLE)/installed: | $(ORACLES)/installed
+	micromamba create --yes --prefix $(KT_ORACLE) --file tests/interop/kt-environment.yml
+	$(KT_ORACLE)/bin/python -m pip install --quiet --no-deps $(KT_PACKAGES)
+	touch $@
 $(ORACLES)/installed:
 	micromamba create --yes --prefix $(ORACLES) --file tests/interop/environment.yml
 	$(ORACLES)/bin/python -m pip install --quiet --requirement tests/interop/requirements.txt
@@ -38,7 +44,7 @@ $(BUILD)/tests/llama_probe: tests/interop/llama_probe.c tests/interop/probe_io.h
 	$(CC) $(CFLAGS) -Wall -Wextra -I. -idirafter $(ORACLES)/include -o $@ $< $(ORACLES)/lib/libllama.so \
 	    -Wl,-rpath,$(ORACLES)/lib -Wl,--allow-shlib-undefined
 
-interop: $(TOOLS) $(PROBES)
+interop: $(TOOLS) $(PROBES) oracles
 	$(PYTHON) -m pytest tests/interop $(ARGS)
 
 acceptance: $(TOOLS) $(PROBES)

@@ -46,6 +46,11 @@ bool session_open_model(const struct session *session, struct model *model, cons
     return model_open(model, path, &(struct read_options){depth, session->tokenizer_pre, &session->reporter}, err);
 }
 
+bool session_open_reference(const struct session *session, struct model *model, const char *path, struct error *err)
+{
+    return model_open(model, path, &(struct read_options){READ_MODEL, "default", &session->reporter}, err);
+}
+
 bool session_make_room(const struct session *session)
 {
     struct console *console = session->reporter.context;

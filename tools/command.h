@@ -35,6 +35,9 @@ bool session_set_threads(int threads, struct error *err);
 bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,
                         struct error *err);
 
+/* A model that is only compared with. It tokenizes nothing, so its pre-tokenizer need not be a known one. */
+bool session_open_reference(const struct session *session, struct model *model, const char *path, struct error *err);
+
 /* Clears the progress bar before a result is printed. Returns whether progress goes to a terminal. */
 bool session_make_room(const struct session *session);
 

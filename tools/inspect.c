@@ -1,7 +1,9 @@
-/* ingot-inspect: a model's metadata and tensors. */
+/* ingot-inspect: a model's metadata and tensors, or its distance from another. */
 #include "tools/command.h"
 
 #include "converters/gguf/narrow.h"
+#include "converters/kt/folder.h"
+#include "tools/compare_report.h"
 
 #include <stdio.h>
 
@@ -9,11 +11,13 @@
 #define SHOWN_BYTES 72
 
 struct values {
-    const char *key;
+    const char *key, *against, *experts;
 };
 
 static const struct option options[] = {
     {"--key", OPTION_TEXT, "KEY", offsetof(struct values, key), "print only this key's whole value, as JSON"},
+    {"--against", OPTION_TEXT, "MODEL", offsetof(struct values, against), "print each tensor's error from this model"},
+    {"--experts", OPTION_TEXT, "DIR", offsetof(struct values, experts), "take the routed experts from a KTransformers folder"},
     {0},
 };
 
@@ -41,7 +45,10 @@ static json_t *value_json(const struct meta_entry *entry)
 
 static int64_t stored_bytes(const struct tensor *tensor)
 {
-    return type_bytes(tensor_type(tensor), shape_size(&tensor->shape));
+    const struct view *view = &tensor->views[0];
+    if (view->amx.bits)
+        return amx_bytes(view->amx.bits, shape_size(&tensor->shape)) + type_bytes(TYPE_F32, view->rows * tensor->view_count);
+    return type_bytes(view->type, shape_size(&tensor->shape));
 }
 
 static json_t *model_json(const struct model *model)
@@ -54,11 +61,8 @@ static json_t *model_json(const struct model *model)
     }
     for (const struct tensor *tensor = model->tensors; tensor && tensor < model->tensors + model->tensor_count;
          tensor++) {
-        json_t *shape = json_array();
-        for (int i = tensor->shape.rank - 1; i >= 0; i--)
-            json_array_append_new(shape, json_integer(tensor->shape.dims[i]));
         json_array_append_new(tensors, json_pack("{so ss so sI}", "name", json_from_span(span_of(tensor->name)), "type",
-                                                 type_name(tensor_type(tensor)), "shape", shape, "bytes",
+                                                 tensor_type_name(tensor), "shape", shape_json(&tensor->shape), "bytes",
                                                  (json_int_t)stored_bytes(tensor)));
     }
     return json_pack("{ss si so so}", "format", model->is_checkpoint ? "safetensors" : "gguf", "files",
@@ -104,7 +108,7 @@ static void print_model(const struct model *model)
     for (int i = 0; i < model->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         print_text(span_of(tensor->name), 34);
-        printf(" %16s  %-7s %10.2f MB\n", shape_text(&tensor->shape).text, type_name(tensor_type(tensor)),
+        printf(" %16s  %-7s %10.2f MB\n", shape_text(&tensor->shape).text, tensor_type_name(tensor),
                1e-6 * (double)stored_bytes(tensor));
         weights += shape_size(&tensor->shape);
         bytes += stored_bytes(tensor);
@@ -114,25 +118,43 @@ static void print_model(const struct model *model)
            8 * (double)bytes / (double)MAX(weights, 1));
 }
 
+static bool describe(const struct session *session, struct model *model, const char *key, struct error *err)
+{
+    if (model->is_checkpoint)
+        gguf_set_hparams(model);
+    const struct meta_entry *entry = key ? meta_find(&model->meta, key) : NULL;
+    if (key && !entry)
+        return fail(err, "%s: has no key %s", model->path, key);
+    if (entry || session->json)
+        print_json(entry ? value_json(entry) : model_json(model));
+    else
+        print_model(model);
+    return true;
+}
+
+static bool compare(const struct session *session, const struct model *model, const char *path, struct error *err)
+{
+    struct model reference = {0};
+    struct comparison comparison = {0};
+    bool ok = session_open_reference(session, &reference, path, err) &&
+              compare_weights(&comparison, model, &reference, session->isa, &session->reporter, err);
+    if (ok)
+        print_comparison(session, &comparison);
+    comparison_free(&comparison);
+    model_close(&reference);
+    return ok;
+}
+
 static bool run(struct session *session, void *context, struct error *err)
 {
     const struct values *values = context;
-    if (session->words.count != 1)
-        return fail_usage(err, "expected one model");
+    if (session->words.count != 1 || (values->key && values->against))
+        return fail_usage(err, "expected one model, and at most one of --key and --against");
     struct model model = {0};
-    bool ok = session_open_model(session, &model, session->words.words[0], READ_CONTAINER, err);
-    if (ok && model.is_checkpoint)
-        gguf_set_hparams(&model);
-
-    const struct meta_entry *entry = ok && values->key ? meta_find(&model.meta, values->key) : NULL;
-    if (entry)
-        print_json(value_json(entry));
-    else if (ok && values->key)
-        ok = fail(err, "%s: has no key %s", model.path, values->key);
-    else if (ok && session->json)
-        print_json(model_json(&model));
-    else if (ok)
-        print_model(&model);
+    enum read_depth depth = values->against || values->experts ? READ_MODEL : READ_CONTAINER;
+    bool ok = session_open_model(session, &model, session->words.words[0], depth, err) &&
+              (!values->experts || kt_overlay(&model, values->experts, err)) &&
+              (values->against ? compare(session, &model, values->against, err) : describe(session, &model, values->key, err));
     model_close(&model);
     return ok;
 }

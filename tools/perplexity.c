@@ -1,12 +1,14 @@
 /* ingot-perplexity: perplexity, and divergence from a reference. */
 #include "tools/perplexity_report.h"
 
+#include "converters/kt/folder.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 struct values {
     struct word_list models;
-    const char *reference, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
+    const char *reference, *experts, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
     int context, chunks, output_type, stride;
     int64_t memory;
     struct gates gates;
@@ -22,6 +24,7 @@ static const struct option options[] = {
     {"-c|--ctx-size",       OPTION_INT,  "N",     AT(context),             "tokens in a chunk (default 512)"},
     {"--chunks",            OPTION_INT,  "N",     AT(chunks),              "score only the first N chunks (default -1: all)"},
     {"--reference",         OPTION_TEXT, "MODEL", AT(reference),           "also measure KL divergence from this model"},
+    {"--experts",           OPTION_TEXT, "DIR",   AT(experts),             "take the routed experts from a KTransformers folder"},
     {"--max-kld",           OPTION_REAL, "X",     AT(gates.max_kld),       "exit 3 if the mean KL divergence is above X"},
     {"--max-ppl-ratio",     OPTION_REAL, "X",     AT(gates.max_ppl_ratio), "exit 3 if perplexity is above X times the reference's"},
     {"--arithmetic",        OPTION_TEXT, "MODE",  AT(arithmetic),          "runtime (default if quantized) or exact"},
@@ -72,14 +75,13 @@ static bool open_subjects(const struct session *session, const struct values *va
     struct subject *candidates = subjects + (values->reference != NULL);
     for (int i = 0; i < values->models.count; i++) {
         struct model *model = &candidates[i].model;
-        if (!session_open_model(session, model, values->models.words[i], READ_MODEL, err))
+        if (!session_open_model(session, model, values->models.words[i], READ_MODEL, err) ||
+ (values->experts && !kt_overlay(model, values->experts, err)))
             return false;
         bool runtime = values->arithmetic ? strcmp(values->arithmetic, "runtime") == 0 : model_is_quantized(model);
         candidates[i].arithmetic = runtime ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT;
     }
-    /* The reference is given the candidates' tokens, so its own pre-tokenizer need not be a known one. */
-    struct read_options as_reference = {READ_MODEL, "default", &session->reporter};
-    return !values->reference || model_open(&subjects[0].model, values->reference, &as_reference, err);
+    return !values->reference || session_open_reference(session, &subjects[0].model, values->reference, err);
 }
 
 static bool run(struct session *session, void *context, struct error *err)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 struct totals {
-    int64_t weights, tensor_bytes, file_bytes;
+    int64_t weights, tensor_bytes;
     int tensors[TYPE_COUNT];
     double bits_per_weight;
 };
@@ -22,20 +22,37 @@ static struct totals add_up(const struct plan *plan)
         totals.tensor_bytes += planned_bytes(plan, i);
         totals.tensors[plan->placements[i].type]++;
     }
-    for (int i = 0; i < plan->writer.output.count; i++)
-        totals.file_bytes += plan->writer.output.files[i].size;
     totals.bits_per_weight = 8 * (double)totals.tensor_bytes / (double)MAX(totals.weights, 1);
     return totals;
 }
 
+json_t *files_json(const struct output *output)
+{
+    json_t *files = json_array();
+    for (const struct output_file *file = output->files; file < output->files + output->count; file++)
+        json_array_append_new(files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes", (json_int_t)file->size));
+    return files;
+}
+
+json_t *coverage_json(const struct coverage *coverage)
+{
+    return json_pack("{si si si si}", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered,
+                     "experts", coverage->experts, "experts_reached", coverage->experts_reached);
+}
+
+void note_coverage(const struct session *session, const struct coverage *coverage)
+{
+    if (coverage->matrices_covered)
+        report_note(&session->reporter, "the importance matrix covers %d of %d matrices", coverage->matrices_covered,
+                    coverage->matrices);
+    if (coverage->experts)
+        report_note(&session->reporter, "calibration reached %d of %d expert matrices", coverage->experts_reached,
+                    coverage->experts);
+}
+
 static json_t *plan_json(const struct plan *plan, const struct totals *totals, bool dry_run)
 {
-    json_t *files = json_array(), *tensors = json_array();
-    for (int i = 0; i < plan->writer.output.count; i++) {
-        const struct output_file *file = &plan->writer.output.files[i];
-        json_array_append_new(
-            files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes", (json_int_t)file->size));
-    }
+    json_t *tensors = json_array();
     for (int i = 0; i < plan->model->tensor_count; i++) {
         const struct tensor *tensor = &plan->model->tensors[i];
         json_array_append_new(
@@ -44,11 +61,10 @@ static json_t *plan_json(const struct plan *plan, const struct totals *totals, b
                                type_name(plan->placements[i].type), "bytes", (json_int_t)planned_bytes(plan, i),
                                "imatrix", plan->entries[i].sums != NULL));
     }
-    const struct coverage *coverage = &plan->coverage;
-    return json_pack("{sb sI sI sf so s{si si si si} so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights,
-                     "bytes", (json_int_t)totals->file_bytes, "bits_per_weight", totals->bits_per_weight, "files",
-                     files, "imatrix", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered,
-                     "experts", coverage->experts, "experts_reached", coverage->experts_reached, "tensors", tensors);
+    const struct output *output = &plan->writer.output;
+    return json_pack("{sb sI sI sf so so so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights, "bytes",
+                     (json_int_t)output_size(output), "bits_per_weight", totals->bits_per_weight, "files", files_json(output),
+                     "imatrix", coverage_json(&plan->coverage), "tensors", tensors);
 }
 
 static void print_tensor(const struct plan *plan, int index)

@@ -1,14 +1,19 @@
-/* ingot-quantize: a checkpoint or a GGUF to a quantized GGUF. */
+/* ingot-quantize: a checkpoint or a GGUF to a quantized GGUF or an expert folder. */
 #include "tools/write_job.h"
 
 #include "common/memory.h"
 #include "converters/gguf/keys.h"
 
 #include <stdlib.h>
+#include <strings.h>
+
+#define DEFAULT_POOLS 2 /* as the server's */
+#define UNSET INT32_MIN
 
 struct values {
     struct write_values write;
     struct recipe recipe;
+    struct kt_format experts; /* no bits for a GGUF */
     const char *imatrix, *output_type, *embedding_type, *prune_layers;
     struct word_list included, excluded, rules, rule_files;
 };
@@ -29,20 +34,36 @@ static const struct option options[] = {
     {"--allow-requantize",     OPTION_FLAG, NULL,         AT(recipe.allow_requantize), "quantize tensors that already are"},
     {"--prune-layers",         OPTION_TEXT, "N,N",        AT(prune_layers),            "leave these layers out"},
     {"--keep-split",           OPTION_FLAG, NULL,         AT(write.split.like_source), "split as the input GGUF is split"},
+    {"--threadpool-count",     OPTION_INT,  "N",          AT(experts.pools),           "cut AMX experts for N thread pools (default 2)"},
     {0},
 };
 /* clang-format on */
 
-/* IN [OUT] TYPE [THREADS]. As in llama-quantize, the second word is the type if it can be. */
-static bool parse_words(const struct word_list *list, const struct mix **mix, const char **out, struct error *err)
+static bool parse_type(const char *word, struct values *values, struct error *err)
+{
+    for (int bits = 4; bits <= 8; bits += 4)
+        if (strcasecmp(word, amx_name(bits)) == 0) {
+            values->experts.bits = bits;
+            return true;
+        }
+    if (mix_parse(word, &values->recipe.mix, err))
+        return true;
+    error_append(err, " %s %s", amx_name(4), amx_name(8));
+    return false;
+}
+
+/* IN [OUT] TYPE [THREADS]. Of three words, the second is the type if it can be and a number follows. */
+static bool parse_words(const struct word_list *list, struct values *values, const char **out, struct error *err)
 {
     if (list->count < 2 || list->count > 4)
         return fail_usage(err, "expected IN [OUT] TYPE [THREADS]");
-    int type_at = mix_parse(list->words[1], mix, err) || list->count == 2 ? 1 : 2, threads = 0;
-    *out = type_at == 2 ? list->words[1] : NULL;
-    if (!mix_parse(list->words[type_at], mix, err))
+    int threads = 0;
+    bool has_out = list->count > 2 && !(list->count == 3 && parse_int(list->words[2], &(int){0}) && parse_type(list->words[1], values, err));
+    int type_at = has_out ? 2 : 1;
+    *out = has_out ? list->words[1] : NULL;
+    if (!parse_type(list->words[type_at], values, err))
         return false;
-    if (list->count > type_at + 2 || (list->count == type_at + 2 && !parse_int(list->words[type_at + 1], &threads)))
+    if (list->count == type_at + 2 && !parse_int(list->words[type_at + 1], &threads))
         return fail_usage(err, "expected only a number of threads after the type");
     return session_set_threads(threads, err);
 }
@@ -66,6 +87,10 @@ static bool check_usage(const struct values *values, const char *in, struct erro
         return fail_usage(err, "--include-weights and --exclude-weights cannot be combined");
     if ((values->included.count || values->excluded.count) && !values->imatrix)
         return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
+    if (values->experts.pools != UNSET && (!values->experts.bits || values->experts.pools < 1))
+        return fail_usage(err, "--threadpool-count must be at least 1, and is only for AMXINT4 and AMXINT8");
+    if (values->experts.bits && values->prune_layers)
+        return fail_usage(err, "--prune-layers is only for GGUF: an expert folder must match the original model");
     if (split->like_source &&
         (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
         return fail_usage(err, "--keep-split needs a GGUF input and no other split option");
@@ -106,6 +131,28 @@ static char *default_output(const struct model *model, const struct mix *mix)
     return path;
 }
 
+/* Beside the model, named as KTransformers' own tool names it. */
+static char *default_folder(const struct model *model, struct kt_format format)
+{
+    char *path = realpath(model->path, NULL);
+    struct span stem = span_of(path ? path : model->path);
+    stem.size -= span_ends(stem, ".gguf") ? strlen(".gguf") : 0;
+    char *folder = alloc_printf("%.*s-%s-NUMA%d", (int)stem.size, stem.data, kt_method(format), format.pools);
+    free(path);
+    return folder;
+}
+
+static bool write_output(const struct session *session, const struct values *values, struct model *model,
+                         const struct importance *importance, const char *out, struct error *err)
+{
+    struct kt_format format = {values->experts.bits, values->experts.pools == UNSET ? DEFAULT_POOLS : values->experts.pools};
+    char *path = out ? alloc_printf("%s", out) : format.bits ? default_folder(model, format) : default_output(model, values->recipe.mix);
+    bool ok = format.bits ? write_experts(session, &values->write, model, format, &values->recipe, importance, path, err)
+                          : write_model(session, &values->write, model, &values->recipe, importance, path, err);
+    free(path);
+    return ok;
+}
+
 static bool run(struct session *session, void *context, struct error *err)
 {
     struct values *values = context;
@@ -115,16 +162,12 @@ static bool run(struct session *session, void *context, struct error *err)
     struct model model = {0};
     const char *out;
 
-    bool ok = parse_words(&session->words, &values->recipe.mix, &out, err) &&
+    bool ok = parse_words(&session->words, values, &out, err) &&
               check_usage(values, session->words.words[0], err) && build_recipe(values, err) &&
               session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
               prune(&model, values->prune_layers, &importance, err) &&
-              (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err));
-    if (ok) {
-        char *path = out ? alloc_printf("%s", out) : default_output(&model, values->recipe.mix);
-        ok = write_model(session, &values->write, &model, &values->recipe, &importance, path, err);
-        free(path);
-    }
+              (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
+ write_output(session, values, &model, &importance, out, err);
     imatrix_close(&importance.imatrix);
     model_close(&model);
     recipe_free(&values->recipe);
@@ -133,14 +176,16 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct values values = {.recipe = RECIPE_COPY};
+    struct values values = {.recipe = RECIPE_COPY, .experts.pools = UNSET};
     const struct command command = {
         "ingot-quantize",
         "[options] IN [OUT] TYPE [THREADS]\n\n"
         "Quantizes a checkpoint folder or a GGUF. OUT defaults to ggml-model-TYPE.gguf beside the weights.\n"
         "TYPE is a name in any case or a file-type number:\n"
         "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M\n"
-        "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY",
+        "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY\n"
+        "or, for a KTransformers expert folder, which defaults to IN-TYPE-NUMA2:\n"
+        "  AMXINT4 AMXINT8",
         {{options, &values}, {write_options, &values.write}},
         run,
     };

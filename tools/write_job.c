@@ -56,19 +56,13 @@ static void note_plan(const struct session *session, const struct write_values *
     for (int i = 0; values->split.max_bytes && i < plan->writer.output.count; i++)
         oversized += plan->writer.output.files[i].size > values->split.max_bytes;
 
-    const struct coverage *coverage = &plan->coverage;
     if (fallbacks)
         report_note(&session->reporter,
                     "%d tensors have rows that their type's block does not divide, and get a fallback type", fallbacks);
     if (oversized)
         report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files",
                     oversized);
-    if (coverage->matrices_covered)
-        report_note(&session->reporter, "the importance matrix covers %d of %d matrices", coverage->matrices_covered,
-                    coverage->matrices);
-    if (coverage->experts)
-        report_note(&session->reporter, "calibration reached %d of %d expert matrices", coverage->experts_reached,
-                    coverage->experts);
+    note_coverage(session, &plan->coverage);
 }
 
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,

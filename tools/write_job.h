@@ -2,6 +2,7 @@
 #ifndef INGOT_TOOLS_WRITE_JOB_H
 #define INGOT_TOOLS_WRITE_JOB_H
 
+#include "converters/kt/folder.h"
 #include "quant/plan.h"
 #include "tools/command.h"
 
@@ -16,6 +17,15 @@ extern const struct option write_options[];
 
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,
                  const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err);
+
+bool write_experts(const struct session *session, const struct write_values *values, const struct model *model,
+                   struct kt_format format, const struct recipe *recipe, const struct importance *importance,
+                   const char *folder, struct error *err);
+
+/* Parts of every job's report. */
+json_t *files_json(const struct output *output);
+json_t *coverage_json(const struct coverage *coverage);
+void note_coverage(const struct session *session, const struct coverage *coverage);
 
 /* A dry run lists every tensor. */
 void print_plan(const struct session *session, const struct plan *plan, bool dry_run);

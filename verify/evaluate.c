@@ -31,7 +31,7 @@ static int64_t chunks_per_wave(const struct evaluation *evaluation)
 {
     int64_t shared = 0, own = 0, chunks = evaluation->corpus->chunks;
     for (int i = 0; i < evaluation->count; i++) {
-        shared = MAX(shared, engine_bytes_per_token(&evaluation->subjects[i].model.hp));
+        shared = MAX(shared, engine_bytes_per_token(&evaluation->subjects[i].model));
         own += pass_bytes_per_token(&evaluation->subjects[i].model.hp);
     }
     int64_t most = MAX(MIN(evaluation->memory / MAX(shared + own, 1), MAX_WAVE_TOKENS) / evaluation->corpus->length, 1);

@@ -2,7 +2,6 @@
 
 #include "converters/vocab/import.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 
 bool checkpoint_open(struct model *model, const struct read_options *options, struct error *err)
@@ -26,16 +25,15 @@ bool checkpoint_open(struct model *model, const struct read_options *options, st
 
 bool checkpoint_check_output(const struct model *model, const char *output, struct error *err)
 {
-    DIR *folder = model->is_checkpoint ? opendir(model->path) : NULL;
+    struct name_list files = folder_list(model->path, "");
     bool ok = true;
-    for (const struct dirent *entry; ok && folder && (entry = readdir(folder));) {
-        const char *ending = strrchr(entry->d_name, '.');
-        char *path = path_join(model->path, entry->d_name);
+    for (int i = 0; ok && i < files.count; i++) {
+        const char *ending = strrchr(files.names[i], '.');
+        char *path = path_join(model->path, files.names[i]);
         if (ending && choices_have(".json|.txt|.model|.jinja|.md", span_of(ending)) && path_same_file(path, output))
             ok = fail(err, "%s: is the input %s; choose another output name", output, path);
         free(path);
     }
-    if (folder)
-        closedir(folder);
+    name_list_free(&files);
     return ok;
 }

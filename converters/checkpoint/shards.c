@@ -4,7 +4,6 @@
 #include "common/memory.h"
 #include "formats/safetensors.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 
 #define INDEX_NAME "model.safetensors.index.json"
@@ -24,24 +23,16 @@ static bool shards_from_index(json_t *weight_map, json_t *shards, struct error *
     return true;
 }
 
-static int is_safetensors(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.' && span_ends(span_of(entry->d_name), ".safetensors");
-}
-
 /* Without an index: model.safetensors if it is there, else its numbered shards, else every safetensors file. */
 static bool shards_from_listing(const char *folder, json_t *shards, struct error *err)
 {
     static const char *const prefixes[] = {"model.safetensors", "model-", ""};
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_safetensors, alphasort);
+    struct name_list files = folder_list(folder, ".safetensors");
     for (size_t p = 0; p < COUNT_OF(prefixes) && !json_object_size(shards); p++)
-        for (int i = 0; i < count; i++)
-            if (span_starts(span_of(entries[i]->d_name), prefixes[p]))
-                json_object_set_nocheck(shards, entries[i]->d_name, json_true());
-    for (int i = 0; i < count; i++)
-        free(entries[i]);
-    free(entries);
+        for (int i = 0; i < files.count; i++)
+            if (span_starts(span_of(files.names[i]), prefixes[p]))
+                json_object_set_nocheck(shards, files.names[i], json_true());
+    name_list_free(&files);
     return json_object_size(shards) ||
            fail(err, "%s: has no .safetensors files; PyTorch .bin files must be saved as safetensors first", folder);
 }

@@ -5,7 +5,6 @@
 #include "converters/gguf/edit.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <stdlib.h>
 
 #define MAX_TEMPLATES 256
@@ -36,11 +35,6 @@ static bool add_from_file(const struct vocab *vocab, json_t *templates, const ch
     return ok;
 }
 
-static int is_template(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.' && span_ends(span_of(entry->d_name), ".jinja");
-}
-
 static bool add_from_files(const struct vocab *vocab, json_t *templates, struct error *err)
 {
     char *path = path_join(vocab->folder, "chat_template.jinja");
@@ -48,17 +42,14 @@ static bool add_from_files(const struct vocab *vocab, json_t *templates, struct 
     free(path);
 
     char *folder = path_join(vocab->folder, "additional_chat_templates");
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_template, alphasort);
-    for (int i = 0; i < count; i++) {
-        char *name = entries[i]->d_name;
-        path = path_join(folder, name);
-        *strrchr(name, '.') = '\0';
-        ok = ok && add_from_file(vocab, templates, name, path, err);
+    struct name_list files = folder_list(folder, ".jinja");
+    for (int i = 0; ok && i < files.count; i++) {
+        path = path_join(folder, files.names[i]);
+        *strrchr(files.names[i], '.') = '\0';
+        ok = add_from_file(vocab, templates, files.names[i], path, err);
         free(path);
-        free(entries[i]);
     }
-    free(entries);
+    name_list_free(&files);
     free(folder);
     return ok;
 }

@@ -138,8 +138,23 @@ static void mix(struct backend *backend, const struct mixture *mixture, struct m
 #pragma omp parallel for schedule(dynamic, 32)
     for (int64_t t = 0; t < to.rows; t++)
         for (int32_t i = mixture->starts[t]; i < mixture->starts[t + 1]; i++)
-            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->weights[i], to.columns,
+            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->scale * mixture->weights[i], to.columns,
                                        matrix_row(to, t));
+}
+
+static void clear(struct backend *backend, struct matrix matrix)
+{
+    (void)backend;
+#pragma omp parallel for
+    for (int64_t t = 0; t < matrix.rows; t++)
+        memset(matrix_row(matrix, t), 0, (size_t)matrix.columns * sizeof *matrix.data);
+}
+
+static void round_to_bf16(struct backend *backend, struct matrix matrix)
+{
+#pragma omp parallel for
+    for (int64_t t = 0; t < matrix.rows; t++)
+        cpu_of(backend)->rows->round_to_bf16(matrix_row(matrix, t), matrix.columns);
 }
 
 static void compact(struct backend *backend, const int32_t *rows, int64_t count, struct matrix matrix)
@@ -182,6 +197,8 @@ static const struct backend_ops cpu_ops = {
     .activate = activate,
     .add = add,
     .mix = mix,
+    .clear = clear,
+    .round_to_bf16 = round_to_bf16,
     .compact = compact,
     .score = score,
     .close = close_backend,

@@ -42,6 +42,7 @@ struct row_kernels {
     void (*rotate)(float *heads, int64_t count, int head_size, enum rotary_pairs pairs, const float *table);
     void (*activate)(enum activation activation, float *x, const float *up, int64_t count);
     void (*add)(const float *from, float scale, int64_t count, float *to);
+    void (*round_to_bf16)(float *x, int64_t count);
     void (*score)(const struct logit_tile *tile, const struct logit_tile *reference, int64_t row);
 };
 

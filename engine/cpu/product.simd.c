@@ -48,19 +48,20 @@ static int64_t rounded_bytes(enum type type, int64_t columns)
     return type_bytes(uses_pairs(type, columns) ? TYPE_BF16 : TYPE_F32, columns);
 }
 
-INLINE void round_int8(struct int8_shape shape, int centre, const float *row, int64_t columns,
+INLINE void round_int8(struct int8_shape shape, enum rounding rounding, int centre, const float *row, int64_t columns,
                        struct int8_inputs *blocks)
 {
-    for (int64_t first = 0; first < columns; first += shape.span) {
+    int64_t span = rounding == ROUND_INT8_PER_TOKEN ? columns : shape.span;
+    for (int64_t first = 0; first < columns; first += span) {
         vfloat largest = v_all(0), poison = v_all(0); /* a maximum loses NaN; a product with zero keeps it */
-        for (int i = 0; i < shape.span; i += LANES) {
+        for (int64_t i = 0; i < span; i += LANES) {
             largest = v_max(v_abs(v_load(row + first + i)), largest);
             poison = v_fma(v_load(row + first + i), v_all(0), poison);
         }
-        float scale = v_largest(largest) / 127, inverse = scale > 1e-30F ? 1 / scale : 0;
-        scale = (shape.span == 32 ? f16_widen(f16_narrow(scale)) : scale) + v_sum(poison);
+        float scale = v_largest(largest) * (1.0F / 127), inverse = scale > 1e-30F ? 1 / scale : 0;
+        scale = (rounding == ROUND_INT8_PER_32 ? f16_widen(f16_narrow(scale)) : scale) + v_sum(poison);
 
-        for (int64_t at = first; at < first + shape.span; at += 32) {
+        for (int64_t at = first; at < first + span; at += 32) {
             struct int8_inputs *block = &blocks[at / 32];
             block->scale = scale;
             for (int i = 0; i < 32; i += LANES)
@@ -82,9 +83,9 @@ static void round_row(enum type type, const float *row, int64_t columns, void *r
         struct int8_shape shape = int8_shape_of(&type_traits[type]);
         int centre = int8_centre(&type_traits[type]);
         if (shape.group == 16)
-            round_int8((struct int8_shape){16, shape.span, .wide = shape.wide}, centre, row, columns, rounded);
+            round_int8((struct int8_shape){16, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row, columns, rounded);
         else
-            round_int8((struct int8_shape){32, shape.span, .wide = shape.wide}, centre, row, columns, rounded);
+            round_int8((struct int8_shape){32, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row, columns, rounded);
     } else if (uses_pairs(type, columns)) {
         CODEC.narrow(type, row, columns, rounded);
     } else {

@@ -60,6 +60,12 @@ static void add(const float *from, float scale, int64_t count, float *to)
                      v_fma(v_load_some(from + i, count - i, 0), v_all(scale), v_load_some(to + i, count - i, 0)));
 }
 
+static void round_to_bf16(float *x, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        x[i] = bf16_widen(bf16_narrow(x[i]));
+}
+
 /* Returns how much of the earlier sums is left. */
 static double raise_largest(const struct logit_tile *tile, int64_t row)
 {
@@ -109,4 +115,4 @@ static void score(const struct logit_tile *tile, const struct logit_tile *refere
     softmax->reference_largest = largest;
 }
 
-const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, activate, add, score};
+const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, activate, add, round_to_bf16, score};

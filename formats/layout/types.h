@@ -5,7 +5,7 @@
 #include "common/base.h"
 
 /* How a runtime rounds activations before it multiplies them with a type. */
-enum rounding { ROUND_NONE, ROUND_F16, ROUND_BF16, ROUND_INT8_PER_32, ROUND_INT8_PER_256 };
+enum rounding { ROUND_NONE, ROUND_F16, ROUND_BF16, ROUND_INT8_PER_32, ROUND_INT8_PER_256, ROUND_INT8_PER_TOKEN };
 
 /* Every block type unpacks to one form. Weight i, of group g = i / group, is
  *
@@ -42,7 +42,8 @@ enum rounding { ROUND_NONE, ROUND_F16, ROUND_BF16, ROUND_INT8_PER_32, ROUND_INT8
     X(TQ1_0,   34, 256,  54, 32, 2,   1, false, NULL,       ROUND_INT8_PER_256) \
     X(MXFP4,   39,  32,  17, 32, 4,   0, false, fp4_levels, ROUND_INT8_PER_32)  \
     X(NVFP4,   40,  64,  36, 16, 4,   0, false, fp4_levels, ROUND_INT8_PER_32)  \
-    X(Q1_0,    41, 128,  18, 32, 2,   1, false, NULL,       ROUND_INT8_PER_32)
+    X(Q1_0,    41, 128,  18, 32, 2,   1, false, NULL,       ROUND_INT8_PER_32)  \
+    X(ROW_I8,  43,  32,  36, 32, 8, 128, false, NULL,       ROUND_INT8_PER_TOKEN)
 
 #define BLOCK_TYPES(X) PLANAR_TYPES(X) OTHER_BLOCK_TYPES(X)
 
@@ -52,7 +53,8 @@ enum type {
     TYPE_F32 = 0, TYPE_F16 = 1, TYPE_BF16 = 30,
     TYPE_I8 = 24, TYPE_I16 = 25, TYPE_I32 = 26, TYPE_I64 = 27, TYPE_F64 = 28, /* only ever copied */
     BLOCK_TYPES(TYPE_ENUMERATOR)
-    TYPE_COUNT = 43,
+    GGML_TYPE_COUNT = TYPE_ROW_I8, /* that one is ours: the form in which AMX matrices are read */
+    TYPE_COUNT,
 };
 /* clang-format on */
 

@@ -49,6 +49,13 @@ INLINE void unpack_NVFP4(const uint8_t *block, uint8_t *codes, float *step)
         step[g] = block[g] == 0x7F ? 0 : f16_widen((uint16_t)((block[g] & 0x7F) << 7)) * 128;
 }
 
+/* | F32 scale | i8[32] | */
+INLINE void unpack_ROW_I8(const uint8_t *block, uint8_t *codes, float *step)
+{
+    plane_read((struct plane){4, 8, 32}, block, 32, 0, codes);
+    memcpy(step, block, sizeof *step);
+}
+
 /* Unpacks `count` weights, a whole number of blocks. `offset` is written only for an affine type. */
 static inline void blocks_unpack(enum type type, const uint8_t *from, int64_t count, uint8_t *codes, float *step,
                                  float *offset)

@@ -1,6 +1,7 @@
 #include "formats/model/model.h"
 
 #include "common/memory.h"
+#include "formats/layout/amx.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,20 @@ bool tensor_is_matrix(const struct tensor *tensor)
 {
     const struct role_traits *traits = &role_traits[tensor->role];
     return !tensor->is_bias && traits->rows != D_ONE && !traits->keep_f32;
+}
+
+const char *tensor_type_name(const struct tensor *tensor)
+{
+    int bits = tensor->views[0].amx.bits;
+    return bits ? amx_name(bits) : type_name(tensor_type(tensor));
+}
+
+struct view_origin tensor_view_origin(const struct tensor *tensor, int index)
+{
+    const struct view *view = &tensor->views[index];
+    int parts = tensor_parts(tensor), part = index % parts;
+    bool by_columns = view->columns < tensor->shape.dims[0];
+    return (struct view_origin){index / parts, by_columns ? 0 : part * view->rows, by_columns ? part * view->columns : 0};
 }
 
 struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count)

@@ -19,7 +19,8 @@ struct tensor {
     bool is_bias;
     struct shape shape;
 
-    /* Equal slices that together hold the tensor: one for each expert, otherwise one in all. */
+    /* Equal slices that together hold the tensor: one in all, one for each expert or, where an expert folder was
+     * laid over the model, one for each part of each expert. */
     struct view *views;
     int view_count;
 };
@@ -51,6 +52,21 @@ static inline enum type tensor_type(const struct tensor *tensor)
 {
     return tensor->views[0].type;
 }
+
+/* The type as files name it. */
+const char *tensor_type_name(const struct tensor *tensor);
+
+static inline int tensor_parts(const struct tensor *tensor)
+{
+    return role_traits[tensor->role].per_expert ? tensor->view_count / (int)tensor->shape.dims[2] : 1;
+}
+
+/* Where a view starts in its tensor. */
+struct view_origin {
+    int expert;
+    int64_t row, column;
+};
+struct view_origin tensor_view_origin(const struct tensor *tensor, int index);
 
 /* Adds a tensor with `view_count` zeroed views. It moves the tensors before it. */
 struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count);

@@ -1,5 +1,7 @@
 #include "formats/model/view.h"
 
+#include "formats/layout/amx.h"
+
 #define TILE_ROWS 512
 #define TILE_COLUMNS 32
 
@@ -46,6 +48,40 @@ static bool read_rotary(const struct view *view, int64_t first, int64_t count, c
     return true;
 }
 
+/* The rows from `first` up to `end`, which lie in one strip. */
+static bool read_amx_strip(const struct view *view, int64_t first, int64_t end, char *into, struct error *err)
+{
+    struct amx_shape shape = {view->amx.bits, view->rows, view->columns};
+    uint8_t codes[AMX_STRIP_ROWS * AMX_BLOCK_COLUMNS];
+    float scales[AMX_STRIP_ROWS];
+    int64_t strip = first - first % AMX_STRIP_ROWS;
+    if (!file_read(view->amx.scales_file, view->amx.scales_offset + 4 * strip, sizeof scales, scales, err))
+        return false;
+    for (int64_t block = 0; block < shape.columns; block += AMX_BLOCK_COLUMNS) {
+        int64_t width = MIN(AMX_BLOCK_COLUMNS, shape.columns - block);
+        if (!file_read(view->file, view->offset + amx_strip_offset(shape, strip, block), amx_bytes(shape.bits, AMX_STRIP_ROWS * width), codes, err))
+            return false;
+        for (int64_t row = first; row < end; row++) {
+            char *to = into + type_bytes(TYPE_ROW_I8, (row - first) * shape.columns + block);
+            for (int64_t column = 0; column < width; column += 32, to += type_bytes(TYPE_ROW_I8, 32)) {
+                memcpy(to, &scales[row - strip], sizeof *scales);
+                amx_unpack_32(shape.bits, codes, (int)(row - strip), column, (int8_t *)to + sizeof *scales);
+            }
+        }
+    }
+    return true;
+}
+
+static bool read_amx(const struct view *view, int64_t first, int64_t count, char *into, struct error *err)
+{
+    for (int64_t row = first, end; row < first + count; row = end) {
+        end = MIN(round_up(row + 1, AMX_STRIP_ROWS), first + count);
+        if (!read_amx_strip(view, row, end, into + (row - first) * view_row_bytes(view), err))
+            return false;
+    }
+    return true;
+}
+
 bool view_read(const struct view *view, int64_t first, int64_t count, void *into, struct error *err)
 {
     assert(first >= 0 && first + count <= view->rows);
@@ -54,6 +90,8 @@ bool view_read(const struct view *view, int64_t first, int64_t count, void *into
         memcpy(into, (const char *)view->memory + first * row_bytes, (size_t)(count * row_bytes));
         return true;
     }
+    if (view->amx.bits)
+        return read_amx(view, first, count, into, err);
     if (view->transposed_stride)
         return read_transposed(view, first, count, into, err);
     if (view->rotary_head)

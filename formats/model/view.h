@@ -18,6 +18,13 @@ struct view {
     /* If not 0, the file keeps rotary pairs half a head apart; within each head of this many rows, row 2j + b of the
      * view is row j + b * head / 2 of the file. */
     int rotary_head;
+
+    /* If `bits` is not 0, the file holds an AMX matrix's codes, and the rows are read as TYPE_ROW_I8. */
+    struct {
+        int bits;
+        const struct file *scales_file;
+        int64_t scales_offset;
+    } amx;
 };
 
 static inline int64_t view_row_bytes(const struct view *view)

@@ -64,6 +64,14 @@ class Bench:
         print(f"  {label:<52}{timing.seconds:8.2f} s {timing.megabytes:6.0f} MB  ({spread})", flush=True)
         return timing
 
+    def measure_peer(self, label, *arguments, slow=False):
+        """Returns None if the peer cannot handle the model."""
+        try:
+            return self.measure(label, *arguments, slow=slow)
+        except RuntimeError:
+            print(f"  {label} fails on this model")
+            return None
+
     def compare(self, label, value, low=None, high=None, judged=True):
         met = (low is None or value >= low) and (high is None or value <= high)
         target = f"at least {low}" if high is None else f"at most {high}"
@@ -73,22 +81,19 @@ class Bench:
         if judged and not met:
             self.missed.append(label)
 
+    def copy(self, path):
+        return self.measure("dd bs=8M conv=fsync", path, "dd", f"if={path}", f"of={self.out}", "bs=8M", "conv=fsync")
+
     def convert(self, folder, floats, judged):
         ours = self.measure("ingot-convert", folder, *self.ours("convert"), folder, self.out)
         self.out.replace(floats)
-        copy = self.measure(
-            "dd bs=8M conv=fsync", floats, "dd", f"if={floats}", f"of={self.out}", "bs=8M", "conv=fsync"
-        )
+        copy = self.copy(floats)
         self.compare("conversion time over a copy's", ours.seconds / copy.seconds, high=1.3, judged=judged)
         self.compare("conversion memory, MB", ours.megabytes, high=256, judged=judged)
         if "llama.cpp" not in self.peers:
             return None
         script = self.peers["llama.cpp"] / "convert_hf_to_gguf.py"
-        try:
-            return self.measure(script.name, folder, sys.executable, script, folder, "--outfile", self.out, slow=True)
-        except RuntimeError:
-            print(f"  {script.name} fails on this model")
-            return None
+        return self.measure_peer(script.name, folder, sys.executable, script, folder, "--outfile", self.out, slow=True)
 
     def quantize(self, floats, mix, options, judged):
         """Returns the peers' timings."""
@@ -115,7 +120,9 @@ class Bench:
         arguments = ["-m", model, "-f", WIKI, "-c", 512, "--chunks", 8, "-t", self.threads]
         ours = self.measure(f"ingot-perplexity {mix}", model, *self.ours("perplexity"), *arguments)
         for name in self.peers:
-            theirs = self.measure(f"{name} perplexity {mix}", model, self.peer(name, "perplexity"), *arguments)
+            theirs = self.measure_peer(f"{name} perplexity {mix}", model, self.peer(name, "perplexity"), *arguments)
+            if not theirs:
+                continue
             low = 2 if name == "llama.cpp" else 1
             self.compare(f"{mix} perplexity speed over {name}'s", theirs.seconds / ours.seconds, low=low, judged=judged)
         self.compare(f"{mix} perplexity memory, MB", ours.megabytes, high=512, judged=judged)
@@ -139,6 +146,17 @@ class Bench:
                 self.quantize(floats, mix, ["--imatrix", self.make_imatrix(quantized)], judged_mix)
             self.perplexity(quantized, mix, judged_mix)
 
+    def expert_folders(self):
+        print("standard, as KTransformers expert folders:")
+        folder, floats, experts = standard_case(), self.scratch / "copied.gguf", self.scratch / "experts"
+        run(*self.ours("convert"), folder, floats)
+        copy = self.copy(floats)
+        floats.unlink()
+        for method in ["AMXINT4", "AMXINT8"]:
+            ours = self.measure(f"ingot-quantize {method}", folder, *self.ours("quantize"), "--force", folder, experts, method)
+            self.compare(f"{method} time over a copy's", ours.seconds / copy.seconds, high=2)
+            self.compare(f"{method} memory, MB", ours.megabytes, high=256)
+
     def depth(self):
         """Memory must not grow with the number of layers."""
         print("standard, with 2 and with 6 layers:")
@@ -157,7 +175,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-cpp", type=Path)
     parser.add_argument("--ik", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["standard", "depth", *REAL_MODELS])
+    parser.add_argument("--cases", nargs="+", default=["standard", "experts", "depth", *REAL_MODELS])
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -170,8 +188,9 @@ def main():
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))
+        special = {"depth": bench.depth, "experts": bench.expert_folders}
         for case in options.cases:
-            bench.depth() if case == "depth" else bench.model(case)
+            special[case]() if case in special else bench.model(case)
     print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")
 
 

@@ -106,10 +106,7 @@ static json_t *add_stored(const struct fixture_tensor *tensor, struct text *data
     text_add(data, bytes, (size_t)(is_float ? type_bytes(type, count) : count));
     free(bytes);
 
-    json_t *shape = json_array();
-    for (int i = tensor->shape.rank - 1; i >= 0; i--)
-        json_array_append_new(shape, json_integer(tensor->shape.dims[i]));
-    return json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape, "data_offsets", (json_int_t)begin,
+    return json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape_json(&tensor->shape), "data_offsets", (json_int_t)begin,
                      (json_int_t)data->size);
 }
 

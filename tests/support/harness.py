@@ -58,7 +58,6 @@ def probe(which, arguments, records, dtype):
         (size,) = struct.unpack_from("<I", output, at)
         results.append(np.frombuffer(output[at + 4 : at + 4 + size], dtype))
         at += 4 + size
-    assert len(results) == len(records)
     return results
 
 
@@ -68,6 +67,11 @@ def tokens(which, model, texts):
 
 def logits(which, model, ids, *isa):
     return probe(which, ["logits", model, *isa], [np.int32(ids).tobytes()], np.float32)[0].reshape(len(ids), -1)
+
+
+def tile(codes, bits):
+    """A matrix of codes in the AMX layout."""
+    return probe("ingot", ["tile", bits], [np.int32(len(codes)).tobytes() + codes.tobytes()], np.int8)[0]
 
 
 def instruction_sets():

@@ -34,13 +34,13 @@ static uint8_t *random_weights(enum type type, int64_t count, int fill)
 /* What llama.cpp does to an input row. */
 static void round_as_runtime(enum rounding rounding, float *row, int64_t count)
 {
-    int span = rounding == ROUND_INT8_PER_32 ? 32 : rounding == ROUND_INT8_PER_256 ? 256 : 1;
+    int span = rounding == ROUND_INT8_PER_32 ? 32 : rounding == ROUND_INT8_PER_256 ? 256 : rounding == ROUND_INT8_PER_TOKEN ? (int)count : 1;
     for (float *x = row; x < row + count; x += span) {
         float scale = 0;
         for (int i = 0; i < span; i++)
-            scale = fmaxf(scale, fabsf(x[i]) / 127);
+            scale = fmaxf(scale, fabsf(x[i]) * (1.0F / 127));
         for (int i = 0; span > 1 && i < span; i++)
-            x[i] = rintf(x[i] * (1 / scale)) * (span == 32 ? f16_widen(f16_narrow(scale)) : scale);
+            x[i] = rintf(x[i] * (1 / scale)) * (rounding == ROUND_INT8_PER_32 ? f16_widen(f16_narrow(scale)) : scale);
         if (rounding == ROUND_F16 || rounding == ROUND_BF16)
             *x = rounding == ROUND_F16 ? f16_widen(f16_narrow(*x)) : bf16_widen(bf16_narrow(*x));
     }

@@ -137,6 +137,52 @@ TEST(q8_0_never_uses_the_code_without_a_negative)
         assert_true(i % 34 < 2 || encoded[i] != 0x80);
 }
 
+/* Returns the squared error of one step for each row, over that of rounding with the row's largest weight at the end. */
+static double solve_rows(enum isa isa, int limit, const float *columns, uint8_t *codes, float *steps)
+{
+    struct buffer scratch = {0};
+    struct error err;
+    assert_true(buffer_reserve(&scratch, solver_row_scratch(COLUMNS), &err));
+    solver_for(isa)->encode_rows(&(struct row_problem){weights, ROWS, COLUMNS, COLUMNS, columns, limit}, scratch.data, codes, steps);
+    buffer_free(&scratch);
+
+    double error = 0, plain = 0;
+    for (int row = 0; row < ROWS; row++) {
+        const float *x = weights + row * COLUMNS;
+        double step = 1e-300;
+        for (int i = 0; i < COLUMNS; i++)
+            step = fmax(step, fabs((double)x[i]) / limit);
+        for (int i = 0; i < COLUMNS; i++) {
+            assert_in_range(codes[row * COLUMNS + i], 0, 2 * limit);
+            decoded[row * COLUMNS + i] = steps[row] * (float)(codes[row * COLUMNS + i] - limit);
+            error += pow(decoded[row * COLUMNS + i] - x[i], 2);
+            plain += pow(rint(x[i] / step) * step - x[i], 2);
+        }
+    }
+    return error / plain;
+}
+
+TEST(a_step_for_each_row)
+{
+    float steps[ROWS], other_steps[ROWS];
+    fill_normal(0.02F);
+    assert_true(solve_rows(isa_best(), 127, NULL, encoded, steps) < 1);
+    assert_true(solve_rows(isa_best(), 7, NULL, encoded, steps) < 0.75);
+    double before = weighted_error();
+    solve_rows(isa_best(), 7, importance, encoded, steps);
+    assert_true(weighted_error() < before);
+
+    fill_awkward();
+    for (int limit = 7; limit < 128; limit += 120)
+        for (enum isa isa = 0; isa <= isa_best(); isa++) {
+            assert_true(solve_rows(isa_best(), limit, importance, encoded, steps) < 1.5);
+            solve_rows(isa, limit, importance, other, other_steps);
+            assert_memory_equal(encoded, other, COUNT);
+            assert_memory_equal(steps, other_steps, sizeof steps);
+            assert_true(steps[0] == 0 && fabsf(decoded[COLUMNS] - 0.25F) < 1e-5F);
+        }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -145,6 +191,7 @@ int main(void)
         cmocka_unit_test(awkward_rows_give_finite_and_sensible_blocks),
         cmocka_unit_test(bytes_are_the_same_on_every_target_and_in_any_batch),
         cmocka_unit_test(q8_0_never_uses_the_code_without_a_negative),
+        cmocka_unit_test(a_step_for_each_row),
     };
     return cmocka_run_group_tests_name("solver", tests, NULL, NULL);
 }

@@ -1,0 +1,138 @@
+#include "verify/compare.h"
+
+#include "quant/stream.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Each piece of this many rows is summed by itself, so that the order of the threads changes nothing. */
+#define PIECE_ROWS 128
+
+double distance_relative(struct distance distance)
+{
+    return distance.error == 0 ? 0 : sqrt(distance.error / distance.norm);
+}
+
+static void distance_add(struct distance *to, struct distance more)
+{
+    to->error += more.error;
+    to->norm += more.norm;
+}
+
+/* A tied embedding stands in for the head. */
+static const struct tensor *counterpart(const struct model *model, const struct tensor *tensor)
+{
+    if (tensor->layer >= model->hp.layers)
+        return NULL;
+    if (tensor->role == T_OUTPUT)
+        return model_head(model);
+    return (tensor->is_bias ? model_bias : model_weight)(model, tensor->role, tensor->layer);
+}
+
+static bool check_contains(const struct model *whole, const struct model *part, struct error *err)
+{
+    for (int i = 0; i < part->tensor_count; i++) {
+        const struct tensor *tensor = &part->tensors[i], *other = counterpart(whole, tensor);
+        if (!other && !(whole->is_checkpoint && role_traits[tensor->role].columns == D_ROPE_PAIRS))
+            return fail(err, "%s has %s, but %s has not", part->path, tensor->name, whole->path);
+        if (other && !shape_equal(&tensor->shape, &other->shape))
+            return fail(err, "%s is %s in %s and %s in %s", tensor->name, shape_text(&tensor->shape).text, part->path,
+                        shape_text(&other->shape).text, whole->path);
+    }
+    return true;
+}
+
+static struct distance row_distance(const float *found, const float *expected, int64_t count)
+{
+    enum { CHAINS = 8 };
+    double error[CHAINS] = {0}, norm[CHAINS] = {0};
+    for (int64_t at = 0; at < count; at += CHAINS)
+        for (int i = 0; i < MIN(CHAINS, count - at); i++) {
+            double weight = expected[at + i], difference = found[at + i] - weight;
+            error[i] += difference * difference;
+            norm[i] += weight * weight;
+        }
+    struct distance sum = {0};
+    for (int i = 0; i < CHAINS; i++)
+        distance_add(&sum, (struct distance){error[i], norm[i]});
+    return sum;
+}
+
+/* The reference's rows for a piece. A vector is one
+ * row in one view and may be one column in the other, so it is read whole. */
+static const float *reference_rows(const struct comparison *comparison, const struct unit *unit, int64_t row, int64_t rows,
+                                   struct workspace *workspace, struct error *err)
+{
+    struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
+    const struct tensor *tensor = counterpart(comparison->reference, unit->tensor);
+    const struct view *view = &tensor->views[origin.expert];
+    bool vector = tensor->shape.rank == 1;
+    int64_t first = origin.row + unit->first + row;
+    struct unit theirs = {tensor, view, origin.expert, vector ? 0 : first, vector ? view->rows : rows, comparison->reference->path, unit->isa};
+    if (!unit_load(&theirs, &workspace->work, err))
+        return NULL;
+    const float *values = unit_decode(&theirs, &workspace->result, 0, theirs.count, FLT_MAX, "", err);
+    return values ? values + (vector ? first * unit->view->columns : origin.column) : NULL;
+}
+
+static bool compare_unit(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
+{
+    const struct comparison *comparison = context;
+    const struct tensor_distance *result = &comparison->tensors[unit->tensor - comparison->model->tensors];
+    int64_t columns = unit->view->columns, stride = unit->tensor->shape.rank == 1 ? columns : unit->tensor->shape.dims[0];
+    for (int64_t row = 0; result->compared && row < unit->count; row += PIECE_ROWS) {
+        int64_t rows = MIN(PIECE_ROWS, unit->count - row);
+        const float *found = unit_decode(unit, &workspace->strip, row, rows, FLT_MAX, "", err);
+        const float *expected = found ? reference_rows(comparison, unit, row, rows, workspace, err) : NULL;
+        if (!expected)
+            return false;
+        int64_t piece = unit->index * divide_up(unit->view->rows, PIECE_ROWS) + (unit->first + row) / PIECE_ROWS;
+        for (int64_t i = 0; i < rows; i++)
+            distance_add(&result->pieces[piece], row_distance(found + i * columns, expected + i * stride, columns));
+    }
+    return true;
+}
+
+static int64_t piece_count(const struct tensor *tensor)
+{
+    return tensor->view_count * divide_up(tensor->views[0].rows, PIECE_ROWS);
+}
+
+bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference, enum isa isa,
+                     const struct reporter *reporter, struct error *err)
+{
+    *comparison = (struct comparison){model, reference, alloc_zeroed((size_t)model->tensor_count, sizeof *comparison->tensors)};
+    if (!check_contains(reference, model, err) || !check_contains(model, reference, err))
+        return false;
+    for (int i = 0; i < model->tensor_count; i++)
+        comparison->tensors[i] = (struct tensor_distance){
+            .compared = counterpart(reference, &model->tensors[i]),
+            .experts = alloc_zeroed((size_t)model->tensors[i].shape.dims[2], sizeof(struct distance)),
+            .pieces = alloc_zeroed((size_t)piece_count(&model->tensors[i]), sizeof(struct distance)),
+        };
+    if (!stream_run(&(struct stream_job){model, false, PIECE_ROWS, isa, reporter, compare_unit, comparison}, err))
+        return false;
+
+    for (int i = 0; i < model->tensor_count; i++) {
+        struct tensor_distance *result = &comparison->tensors[i];
+        int64_t pieces = piece_count(&model->tensors[i]), per_expert = pieces / model->tensors[i].shape.dims[2];
+        for (int64_t piece = 0; piece < pieces; piece++) {
+            distance_add(&result->experts[piece / per_expert], result->pieces[piece]);
+            distance_add(&result->whole, result->pieces[piece]);
+        }
+        if (tensor_is_matrix(&model->tensors[i]))
+            distance_add(&comparison->total, result->whole);
+    }
+    return true;
+}
+
+void comparison_free(struct comparison *comparison)
+{
+    for (int i = 0; comparison->tensors && i < comparison->model->tensor_count; i++) {
+        free(comparison->tensors[i].experts);
+        free(comparison->tensors[i].pieces);
+    }
+    free(comparison->tensors);
+    *comparison = (struct comparison){0};
+}

@@ -1,0 +1,36 @@
+/* How far a model's weights are from a reference's. It reads every expert, whether or not a text would reach it. */
+#ifndef INGOT_VERIFY_COMPARE_H
+#define INGOT_VERIFY_COMPARE_H
+
+#include "common/cpu.h"
+#include "common/reporter.h"
+#include "formats/model/model.h"
+
+/* Sums of squares: of the differences, and of the reference's weights. */
+struct distance {
+    double error, norm;
+};
+
+/* The root mean square of the error over that of the weights. It is infinite if only the weights are zero. */
+double distance_relative(struct distance distance);
+
+struct tensor_distance {
+    bool compared; /* false for a rope table that the reference states as hyperparameters */
+    struct distance whole;
+    struct distance *experts; /* shape.dims[2] of them */
+    struct distance *pieces;  /* the comparison's own */
+};
+
+struct comparison {
+    const struct model *model, *reference;
+    struct tensor_distance *tensors; /* one for each of the model's */
+    struct distance total; /* over the weight matrices */
+};
+
+/* A tensor that only one has, or that differs in shape, is an error. So is a weight of the model that is not finite. */
+bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference, enum isa isa,
+                     const struct reporter *reporter, struct error *err);
+
+void comparison_free(struct comparison *comparison);
+
+#endif

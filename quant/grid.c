@@ -3,19 +3,19 @@
 /* The ranges minimise weighted error on real models; `make acceptance` checks them by KL divergence. */
 /* clang-format off */
 static const struct search searches[TYPE_COUNT][2] = {
-    /*                 estimated importance: main, flipped, refits    measured importance */
-    [TYPE_Q8_0]   = {{{6, -3.9F, -0.1F}, {0},              0}, {{8, -6.0F, 0.0F},  {0},              0}},
-    [TYPE_Q4_0]   = {{{8, -0.9F, 0.7F},  {4, -1.0F, 0.8F}, 0}, {{12, -0.9F, 5.0F}, {6, -1.7F, 2.0F}, 1}},
-    [TYPE_Q5_0]   = {{{14, -2.9F, 0.5F}, {0},              0}, {{18, -6.0F, 4.0F}, {0},              1}},
-    [TYPE_Q4_1]   = {{{4, -0.8F, 0.4F},  {0},              0}, {{5, -1.0F, 0.8F},  {0},              1}},
-    [TYPE_Q5_1]   = {{{4, -1.0F, 0.2F},  {0},              0}, {{5, -1.6F, 0.6F},  {0},              1}},
-    [TYPE_Q2_K]   = {{{3, -0.1F, 0.6F},  {0},              0}, {{4, -0.1F, 1.3F},  {0},              0}},
-    [TYPE_Q3_K]   = {{{6, -0.4F, 0.7F},  {3, -0.2F, 0.4F}, 0}, {{10, -1.0F, 5.0F}, {6, -0.5F, 3.0F}, 1}},
-    [TYPE_Q4_K]   = {{{4, -0.8F, 0.4F},  {0},              0}, {{5, -1.0F, 0.9F},  {0},              1}},
-    [TYPE_Q5_K]   = {{{4, -1.0F, 0.2F},  {0},              0}, {{5, -1.6F, 0.6F},  {0},              1}},
-    [TYPE_Q6_K]   = {{{14, -5.1F, 0.3F}, {0},              0}, {{16, -6.0F, 0.3F}, {0},              0}},
-    [TYPE_IQ4_NL] = {{{6, -1.4F, 0.6F},  {5, -0.4F, 0.6F}, 0}, {{6, -2.4F, 1.2F},  {6, -1.4F, 2.3F}, 1}},
-    [TYPE_IQ4_XS] = {{{6, -1.4F, 0.6F},  {5, -0.4F, 0.6F}, 0}, {{6, -2.4F, 1.2F},  {6, -1.4F, 2.3F}, 1}},
+    /*                 main, flipped, refits, emphasis                      the same, with trusted importance */
+    [TYPE_Q8_0]   = {{{6, -3.9F, -0.1F}, {0},              0, true}, {{8, -6.0F, 0.0F},  {0},              0}},
+    [TYPE_Q4_0]   = {{{8, -0.9F, 0.7F},  {4, -1.0F, 0.8F}, 0, true}, {{12, -0.9F, 5.0F}, {6, -1.7F, 2.0F}, 1}},
+    [TYPE_Q5_0]   = {{{14, -2.9F, 0.5F}, {0},              0, true}, {{18, -6.0F, 4.0F}, {0},              1}},
+    [TYPE_Q4_1]   = {{{4, -0.8F, 0.4F},  {0},              0, true}, {{5, -1.0F, 0.8F},  {0},              1}},
+    [TYPE_Q5_1]   = {{{4, -1.0F, 0.2F},  {0},              0, true}, {{5, -1.6F, 0.6F},  {0},              1}},
+    [TYPE_Q2_K]   = {{{3, -0.1F, 0.6F},  {0},              0, true}, {{4, -0.1F, 1.3F},  {0},              0, true}},
+    [TYPE_Q3_K]   = {{{6, -0.4F, 0.7F},  {3, -0.2F, 0.4F}, 0, true}, {{10, -1.0F, 5.0F}, {6, -0.5F, 3.0F}, 1}},
+    [TYPE_Q4_K]   = {{{4, -0.8F, 0.4F},  {0},              0, true}, {{5, -1.0F, 0.9F},  {0},              1}},
+    [TYPE_Q5_K]   = {{{4, -1.0F, 0.2F},  {0},              0, true}, {{5, -1.6F, 0.6F},  {0},              1}},
+    [TYPE_Q6_K]   = {{{14, -5.1F, 0.3F}, {0},              0, true}, {{16, -6.0F, 0.3F}, {0},              0}},
+    [TYPE_IQ4_NL] = {{{6, -1.4F, 0.6F},  {5, -0.4F, 0.6F}, 0, true}, {{6, -2.4F, 1.2F},  {6, -1.4F, 2.3F}, 1}},
+    [TYPE_IQ4_XS] = {{{6, -1.4F, 0.6F},  {5, -0.4F, 0.6F}, 0, true}, {{6, -2.4F, 1.2F},  {6, -1.4F, 2.3F}, 1}},
 };
 /* clang-format on */
 
@@ -33,7 +33,7 @@ static void set_table(struct grid *grid, const int8_t *levels)
     grid->high = grid->levels[15];
 }
 
-struct grid grid_for(enum type type, bool measured_importance)
+struct grid grid_for(enum type type, bool trusted_importance)
 {
     const struct type_traits *traits = &type_traits[type];
     const struct planar_layout *layout = &planar_layouts[type];
@@ -48,7 +48,7 @@ struct grid grid_for(enum type type, bool measured_importance)
         .scale_low = (float)-layout->scale_zero,
         .scale_high = (float)((1 << scale_bits) - 1 - layout->scale_zero),
         .scale_zero = layout->scale_zero,
-        .search = searches[type][measured_importance],
+        .search = searches[type][trusted_importance],
     };
     if (traits->levels)
         set_table(&grid, traits->levels);

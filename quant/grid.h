@@ -16,6 +16,10 @@ struct search {
      * tries every pair of `main` overshoots, one for each end. */
     struct overshoots main, flipped;
     int refits;
+
+    /* The errors of large weights count more. Where importance is not trusted, they tend to meet large inputs; and
+     * on the coarsest grid, plain least squares would shrink them all. */
+    bool emphasis;
 };
 
 struct grid {
@@ -29,7 +33,7 @@ struct grid {
     struct search search;
 };
 
-/* Measured importance is so uneven that clipping a large weight often pays, so it gets a wider search. */
-struct grid grid_for(enum type type, bool measured_importance);
+/* Trusted importance is so uneven that clipping a large weight often pays, so it gets a wider search. */
+struct grid grid_for(enum type type, bool trusted_importance);
 
 #endif

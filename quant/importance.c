@@ -8,6 +8,9 @@
 /* Shares of the mean that every column gets on top, since other text will excite other channels. */
 #define MEASURED_FLOOR 0.02F
 #define ESTIMATED_FLOOR 0.1F
+#define ENERGY_FLOOR 0.01F
+
+#define SAMPLED_ROWS 128
 
 static bool count_reached(const struct tensor *tensor, const struct imatrix_entry *entry, struct coverage *coverage, struct error *err)
 {
@@ -61,19 +64,46 @@ static const struct tensor *telling_norm(const struct model *model, const struct
     return attends ? model_weight(model, T_ATTN_NORM, tensor->layer) : NULL;
 }
 
-/* `values` has room for twice the gains. They are of no use if all are zero or any is not finite. */
-static bool estimate_from_gains(const struct view *gains, float *values, bool *usable, struct error *err)
+/* Scales to a mean of 1. Returns false if all are zero or any is not finite. */
+static bool normalize(float *values, int64_t count)
 {
-    int64_t count = gains->columns;
-    if (!view_read(gains, 0, 1, values + count, err))
-        return false;
-    codec_for(ISA_PLAIN)->decode(gains->type, values + count, count, values);
     double total = 0;
     for (int64_t i = 0; i < count; i++)
-        total += (double)values[i] * values[i];
-    *usable = isnormal(total);
-    for (int64_t i = 0; *usable && i < count; i++)
-        values[i] = (float)((double)values[i] * values[i] * ((double)count / total));
+        total += values[i];
+    for (int64_t i = 0; isnormal(total) && i < count; i++)
+        values[i] = (float)(values[i] * ((double)count / total));
+    return isnormal(total);
+}
+
+/* The sum of squares of each column, over the first `rows` rows. `scratch` has room for two rows of F32. */
+static bool column_energy(const struct view *view, int64_t rows, float *scratch, float *energy, struct error *err)
+{
+    memset(energy, 0, (size_t)view->columns * sizeof *energy);
+    for (int64_t row = 0; row < MIN(rows, view->rows); row++) {
+        if (!view_read(view, row, 1, scratch + view->columns, err))
+            return false;
+        codec_for(ISA_PLAIN)->decode(view->type, scratch + view->columns, view->columns, scratch);
+        for (int64_t i = 0; i < view->columns; i++)
+            energy[i] += scratch[i] * scratch[i];
+    }
+    return true;
+}
+
+/* `values` has room for four rows of F32. */
+static bool estimate(const struct tensor *tensor, const struct tensor *norm, float *values, bool *usable, struct error *err)
+{
+    int64_t columns = tensor->shape.dims[0];
+    float *energy = values + columns, *scratch = energy + columns;
+    if (!column_energy(norm->views, 1, scratch, values, err))
+        return false;
+
+    /* V learns small weights for the channels that carry large inputs, so its estimate comes close to a measurement. */
+    if (tensor->role == T_V && !column_energy(tensor->views, SAMPLED_ROWS, scratch, energy, err))
+        return false;
+    if (tensor->role == T_V && normalize(energy, columns))
+        for (int64_t i = 0; i < columns; i++)
+            values[i] /= energy[i] + ENERGY_FLOOR;
+    *usable = normalize(values, columns);
     return true;
 }
 
@@ -83,14 +113,14 @@ bool importance_read(const struct model *model, const struct tensor *tensor, con
     int64_t columns = tensor->shape.dims[0];
     const struct tensor *norm = telling_norm(model, tensor);
     bool measured = false, estimated = false;
-    if (!buffer_reserve(memory, type_bytes(TYPE_F32, 2 * columns), err))
+    if (!buffer_reserve(memory, type_bytes(TYPE_F32, 4 * columns), err))
         return false;
     float *values = memory->data;
     if ((entry->sums && !imatrix_read(entry, view, columns, values, &measured, err)) ||
-        (!measured && norm && !estimate_from_gains(norm->views, values, &estimated, err)))
+        (!measured && norm && !estimate(tensor, norm, values, &estimated, err)))
         return false;
 
-    *weights = (struct column_weights){measured || estimated ? values : NULL, measured};
+    *weights = (struct column_weights){measured || estimated ? values : NULL, measured || (estimated && tensor->role == T_V)};
     for (int64_t i = 0; weights->values && i < columns; i++)
         values[i] += measured ? MEASURED_FLOOR : ESTIMATED_FLOOR;
     return true;

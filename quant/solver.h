@@ -14,7 +14,7 @@
 /* How much the errors in each column count. */
 struct column_weights {
     const float *values; /* positive and near 1 on average; NULL for all alike */
-    bool measured;       /* on text, and not estimated from the model */
+    bool trusted;        /* measured on text, or estimated nearly as well */
 };
 
 /* A matrix whose rows each get one F32 step, and levels from -limit to limit. */

@@ -23,12 +23,11 @@ static void load_columns(const float *weights, int64_t rows, int64_t stride, int
     }
 }
 
-/* Where importance was not measured, large weights tend to meet large inputs, so their errors count more. */
-static void weigh_columns(const vfloat *x, struct column_weights importance, int64_t first, int count, vfloat *w)
+static void weigh_columns(const vfloat *x, const float *importance, int64_t first, int count, bool emphasis, vfloat *w)
 {
     for (int i = 0; i < count; i++)
-        w[i] = v_all(importance.values ? importance.values[first + i] : 1);
-    if (importance.measured)
+        w[i] = v_all(importance ? importance[first + i] : 1);
+    if (!emphasis)
         return;
 
     vfloat squares[4] = {0};
@@ -155,7 +154,7 @@ static void pack(enum type type, const struct solution *solution, int count, int
 static void encode(enum type type, const float *weights, int64_t rows, int64_t columns,
                    struct column_weights importance, uint8_t *out)
 {
-    const struct grid grid = grid_for(type, importance.measured);
+    const struct grid grid = grid_for(type, importance.trusted);
     int64_t row_bytes = type_bytes(type, columns);
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += MAX_BLOCK) {
@@ -163,7 +162,7 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
             struct solution solution;
             int count = (int)MIN(MAX_BLOCK, columns - column);
             load_columns(weights + row * columns + column, rows - row, columns, count, x);
-            weigh_columns(x, importance, column, count, w);
+            weigh_columns(x, importance.values, column, count, grid.search.emphasis, w);
             solve_columns(&grid, x, w, count, &solution);
             pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column),
                  row_bytes);
@@ -175,7 +174,7 @@ static void encode_rows(const struct row_problem *problem, void *scratch, uint8_
     int columns = (int)problem->columns;
     struct grid grid = {.group = columns, .groups = 1, .low = (float)-problem->limit, .high = (float)problem->limit, .zero = problem->limit};
     vfloat *x = scratch, *w = x + columns;
-    weigh_columns(x, (struct column_weights){problem->importance, true}, 0, columns, w);
+    weigh_columns(x, problem->importance, 0, columns, false, w);
 
     for (int64_t row = 0; row < problem->rows; row += LANES) {
         int64_t rows = MIN(LANES, problem->rows - row);

@@ -84,7 +84,8 @@ struct attention {
     float scale;
 };
 
-/* to[t] += scale * the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host memory. */
+/* to[t] += scale * the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host
+ * memory. */
 struct mixture {
     const int32_t *starts, *rows;
     const float *weights;

@@ -35,7 +35,8 @@ bool step_route(struct pass *pass, int layer, struct routing *routing, struct er
 }
 
 /* Lists a product for one part of each expert that has tokens, and returns how many. */
-static int list_products(const struct pass *pass, struct batch batch, enum role role, int part, struct matrix out, struct product *products)
+static int list_products(const struct pass *pass, struct batch batch, enum role role, int part, struct matrix out,
+                         struct product *products)
 {
     const struct tensor *tensor = model_weight(pass->model, role, batch.layer);
     const int32_t *starts = batch.routing->starts;

@@ -20,8 +20,8 @@ void safetensors_add(struct safetensors_header *header, const char *name, enum t
     json_int_t begin = header->data_bytes;
     header->data_bytes += type_bytes(type, shape_size(&shape));
     json_object_set_new(entries_of(header), name,
-                        json_pack("{ss so s[II]}", "dtype", type_name(type), "shape", shape_json(&shape), "data_offsets",
-                                  begin, (json_int_t)header->data_bytes));
+                        json_pack("{ss so s[II]}", "dtype", type_name(type), "shape", shape_json(&shape),
+                                  "data_offsets", begin, (json_int_t)header->data_bytes));
 }
 
 static int add_piece(const char *piece, size_t size, void *text)

@@ -7,8 +7,9 @@
 
 #define MAX_BLOCK_ROWS 128
 
-bool expert_plan_build(struct expert_plan *plan, const struct model *model, struct kt_format format, const struct recipe *recipe,
-                       const struct importance *importance, const char *folder, struct error *err)
+bool expert_plan_build(struct expert_plan *plan, const struct model *model, struct kt_format format,
+                       const struct recipe *recipe, const struct importance *importance, const char *folder,
+                       struct error *err)
 {
     if (!kt_check(format, model, err))
         return false;
@@ -32,7 +33,8 @@ static bool run_block(struct kt_writer *writer, const struct unit *unit, int64_t
     block.rows = amx_unit(part.bits);
     int64_t columns = unit->view->columns, count = block.rows * block.columns, first = unit->first + row;
     int limit = amx_largest_code(part.bits);
-    const float *weights = unit_decode(unit, &workspace->strip, row, block.rows, F16_MAX, kt_method(writer->format), err);
+    const float *weights =
+        unit_decode(unit, &workspace->strip, row, block.rows, F16_MAX, kt_method(writer->format), err);
     if (!weights || !buffer_reserve(&workspace->work, solver_row_scratch(block.columns), err) ||
         !buffer_reserve(&workspace->result, 2 * count, err))
         return false;
@@ -40,13 +42,15 @@ static bool run_block(struct kt_writer *writer, const struct unit *unit, int64_t
     uint8_t *codes = workspace->result.data, *packed = codes + count;
     for (int64_t column = 0; column < columns; column += block.columns) {
         float scales[MAX_BLOCK_ROWS];
-        struct row_problem problem = {weights + column, block.rows, block.columns, columns, importance ? importance + column : NULL, limit};
+        struct row_problem problem = {
+            weights + column, block.rows, block.columns, columns, importance ? importance + column : NULL, limit};
         solver_for(unit->isa)->encode_rows(&problem, workspace->work.data, codes, scales);
         for (int64_t i = 0; i < block.rows; i++)
             scales[i] /= (float)amx_step_factor(part.bits);
         amx_pack(block, codes, limit, packed);
         int index = (int)(first / part.rows + column / part.columns);
-        if (!kt_writer_put(writer, unit->tensor, unit->index, index, first % part.rows, block.rows, packed, scales, err))
+        if (!kt_writer_put(writer, unit->tensor, unit->index, index, first % part.rows, block.rows, packed, scales,
+                           err))
             return false;
     }
     return true;

@@ -14,8 +14,9 @@ struct expert_plan {
 };
 
 /* Of the recipe, only `allow_requantize` counts. `importance` must outlive the plan. */
-bool expert_plan_build(struct expert_plan *plan, const struct model *model, struct kt_format format, const struct recipe *recipe,
-                       const struct importance *importance, const char *folder, struct error *err);
+bool expert_plan_build(struct expert_plan *plan, const struct model *model, struct kt_format format,
+                       const struct recipe *recipe, const struct importance *importance, const char *folder,
+                       struct error *err);
 
 /* Streams the experts into the folder and commits it. A failure leaves no file. */
 bool expert_plan_run(struct expert_plan *plan, enum isa isa, const struct reporter *reporter, struct error *err);

@@ -12,7 +12,8 @@
 
 #define SAMPLED_ROWS 128
 
-static bool count_reached(const struct tensor *tensor, const struct imatrix_entry *entry, struct coverage *coverage, struct error *err)
+static bool count_reached(const struct tensor *tensor, const struct imatrix_entry *entry, struct coverage *coverage,
+                          struct error *err)
 {
     float *values = alloc_zeroed((size_t)tensor->shape.dims[0], sizeof *values);
     bool ok = true;
@@ -90,7 +91,8 @@ static bool column_energy(const struct view *view, int64_t rows, float *scratch,
 }
 
 /* `values` has room for four rows of F32. */
-static bool estimate(const struct tensor *tensor, const struct tensor *norm, float *values, bool *usable, struct error *err)
+static bool estimate(const struct tensor *tensor, const struct tensor *norm, float *values, bool *usable,
+                     struct error *err)
 {
     int64_t columns = tensor->shape.dims[0];
     float *energy = values + columns, *scratch = energy + columns;
@@ -120,7 +122,8 @@ bool importance_read(const struct model *model, const struct tensor *tensor, con
         (!measured && norm && !estimate(tensor, norm, values, &estimated, err)))
         return false;
 
-    *weights = (struct column_weights){measured || estimated ? values : NULL, measured || (estimated && tensor->role == T_V)};
+    *weights =
+        (struct column_weights){measured || estimated ? values : NULL, measured || (estimated && tensor->role == T_V)};
     for (int64_t i = 0; weights->values && i < columns; i++)
         values[i] += measured ? MEASURED_FLOOR : ESTIMATED_FLOOR;
     return true;

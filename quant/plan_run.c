@@ -16,8 +16,8 @@ static float largest_weight(enum type from, enum type to)
 }
 
 /* Rows that already have the type are only checked. */
-static bool encode(const struct unit *unit, struct workspace *workspace, enum type type, struct column_weights importance,
-                   struct error *err)
+static bool encode(const struct unit *unit, struct workspace *workspace, enum type type,
+                   struct column_weights importance, struct error *err)
 {
     int64_t columns = unit->view->columns;
     bool copy = unit->view->type == type;
@@ -25,7 +25,8 @@ static bool encode(const struct unit *unit, struct workspace *workspace, enum ty
         return false;
     for (int64_t row = 0; row < unit->count && type_is_decodable(type); row += SOLVER_ROWS) {
         int64_t rows = MIN(SOLVER_ROWS, unit->count - row);
-        const float *strip = unit_decode(unit, &workspace->strip, row, rows, largest_weight(unit->view->type, type), type_name(type), err);
+        const float *strip = unit_decode(unit, &workspace->strip, row, rows, largest_weight(unit->view->type, type),
+                                         type_name(type), err);
         if (!strip)
             return false;
         if (copy)
@@ -49,7 +50,8 @@ static bool run_unit(void *context, const struct unit *unit, struct workspace *w
 
     struct column_weights importance = {0};
     if (type_is_quantized(place->type) && !copy &&
-        !importance_read(plan->model, unit->tensor, &plan->entries[tensor], unit->index, &workspace->importance, &importance, err))
+        !importance_read(plan->model, unit->tensor, &plan->entries[tensor], unit->index, &workspace->importance,
+                         &importance, err))
         return false;
     int64_t offset = place->offset + type_bytes(place->type, (unit->index * view->rows + unit->first) * view->columns);
     return encode(unit, workspace, place->type, importance, err) &&

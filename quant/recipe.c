@@ -108,11 +108,14 @@ bool recipe_apply(const struct recipe *recipe, const struct model *model, bool h
     return true;
 }
 
-bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor, struct error *err)
+bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                         struct error *err)
 {
     return recipe->allow_requantize || !type_is_quantized(tensor_type(tensor)) ||
-           fail(err, "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
-                "or pass --allow-requantize to ingot-quantize", model->path, tensor->name, tensor_type_name(tensor));
+           fail(err,
+                "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
+                "or pass --allow-requantize to ingot-quantize",
+                model->path, tensor->name, tensor_type_name(tensor));
 }
 
 void recipe_free(struct recipe *recipe)

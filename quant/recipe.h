@@ -39,7 +39,8 @@ bool recipe_apply(const struct recipe *recipe, const struct model *model, bool h
                   struct error *err);
 
 /* Refuses a tensor that is quantized already, unless the recipe allows it. */
-bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor, struct error *err);
+bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                         struct error *err);
 
 void recipe_free(struct recipe *recipe);
 

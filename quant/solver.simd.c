@@ -172,7 +172,11 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
 static void encode_rows(const struct row_problem *problem, void *scratch, uint8_t *codes, float *steps)
 {
     int columns = (int)problem->columns;
-    struct grid grid = {.group = columns, .groups = 1, .low = (float)-problem->limit, .high = (float)problem->limit, .zero = problem->limit};
+    struct grid grid = {.group = columns,
+                        .groups = 1,
+                        .low = (float)-problem->limit,
+                        .high = (float)problem->limit,
+                        .zero = problem->limit};
     vfloat *x = scratch, *w = x + columns;
     weigh_columns(x, problem->importance, 0, columns, false, w);
 

@@ -57,7 +57,7 @@ INLINE vfloat nearest_level(const struct grid *grid, enum grid_kind kind, vfloat
 
 /* `centred` is room for the group, used only on an affine grid. */
 INLINE void group_prepare(const struct grid *grid, enum grid_kind kind, const vfloat *x, const vfloat *w,
-vfloat *centred, struct group *group)
+                          vfloat *centred, struct group *group)
 {
     vfloat total = v_all(0), moment = v_all(0), spread = v_all(0), least = x[0], greatest = x[0];
     for (int i = 0; i < grid->group; i++) {

@@ -54,7 +54,8 @@ static int64_t take_unit(struct stream *stream, struct unit *unit)
     struct piece piece = stream->pieces[stream->next_piece];
     const struct view *view = piece.view;
     int64_t weights = view->transposed_stride ? TRANSPOSED_UNIT_WEIGHTS : UNIT_WEIGHTS;
-    int64_t rows = round_up(divide_up(weights, view->columns), stream->job->row_multiple), left = view->rows - stream->next_row;
+    int64_t rows = round_up(divide_up(weights, view->columns), stream->job->row_multiple),
+            left = view->rows - stream->next_row;
     *unit = (struct unit){
         .tensor = piece.tensor,
         .view = view,
@@ -90,10 +91,12 @@ static void work(struct stream *stream, struct first_error *failure)
         number = take_unit(stream, &unit);
         if (number < 0)
             break;
-        if (!unit_load(&unit, &workspace.stored, &cause) || !stream->job->run(stream->job->context, &unit, &workspace, &cause))
+        if (!unit_load(&unit, &workspace.stored, &cause) ||
+            !stream->job->run(stream->job->context, &unit, &workspace, &cause))
             first_error_report(failure, number, &cause);
     }
-    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance, &workspace.work, &workspace.result};
+    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance, &workspace.work,
+                                &workspace.result};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
 }
@@ -118,7 +121,8 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
     if (!buffer_reserve(into, type_bytes(TYPE_F32, count * columns), err))
         return NULL;
     float *strip = into->data;
-    codec->decode(unit->view->type, (const char *)unit->stored + row * view_row_bytes(unit->view), count * columns, strip);
+    codec->decode(unit->view->type, (const char *)unit->stored + row * view_row_bytes(unit->view), count * columns,
+                  strip);
     int64_t bad = codec->find_beyond(strip, count * columns, limit);
     if (bad < 0)
         return strip;
@@ -128,7 +132,8 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
     else
         error_set(err, false, "the weight is %s; the file is broken", isnan(strip[bad]) ? "NaN" : "infinite");
     struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
-    error_prefix(err, "row %" PRId64 ", column %" PRId64, origin.row + unit->first + row + bad / columns, origin.column + bad % columns);
+    error_prefix(err, "row %" PRId64 ", column %" PRId64, origin.row + unit->first + row + bad / columns,
+                 origin.column + bad % columns);
     if (unit->tensor->view_count > 1)
         error_prefix(err, "expert %d", origin.expert);
     error_prefix(err, "%s: %s", unit->source, unit->tensor->name);

@@ -12,7 +12,7 @@ struct unit {
     const struct view *view;
     int index; /* of the view in its tensor */
     int64_t first, count;
-    const char *source;  /* a path to name in errors */
+    const char *source; /* a path to name in errors */
     enum isa isa;
     const void *stored; /* the rows, in the view's type */
 };

@@ -58,13 +58,15 @@ void print_comparison(const struct session *session, const struct comparison *co
     double total = distance_relative(comparison->total);
     bool of_expert = role_traits[tensors[overall.tensor].role].per_expert;
     if (session->json) {
-        print_json(json_pack("{so ss so so so}", "error", json_from_double(total), "worst_tensor", tensors[overall.tensor].name,
-                             "worst_expert", of_expert ? json_integer(overall.expert) : json_null(), "worst_error",
+        print_json(json_pack("{so ss so so so}", "error", json_from_double(total), "worst_tensor",
+                             tensors[overall.tensor].name, "worst_expert",
+                             of_expert ? json_integer(overall.expert) : json_null(), "worst_error",
                              json_from_double(overall.error), "tensors", list));
         return;
     }
     json_decref(list);
-    printf("\nRelative RMS error: %.6f over all matrices; at worst %.6f, in %s", total, overall.error, tensors[overall.tensor].name);
+    printf("\nRelative RMS error: %.6f over all matrices; at worst %.6f, in %s", total, overall.error,
+           tensors[overall.tensor].name);
     if (of_expert)
         printf(", expert %d", overall.expert);
     printf("\n");

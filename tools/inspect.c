@@ -17,7 +17,8 @@ struct values {
 static const struct option options[] = {
     {"--key", OPTION_TEXT, "KEY", offsetof(struct values, key), "print only this key's whole value, as JSON"},
     {"--against", OPTION_TEXT, "MODEL", offsetof(struct values, against), "print each tensor's error from this model"},
-    {"--experts", OPTION_TEXT, "DIR", offsetof(struct values, experts), "take the routed experts from a KTransformers folder"},
+    {"--experts", OPTION_TEXT, "DIR", offsetof(struct values, experts),
+     "take the routed experts from a KTransformers folder"},
     {0},
 };
 
@@ -47,7 +48,8 @@ static int64_t stored_bytes(const struct tensor *tensor)
 {
     const struct view *view = &tensor->views[0];
     if (view->amx.bits)
-        return amx_bytes(view->amx.bits, shape_size(&tensor->shape)) + type_bytes(TYPE_F32, view->rows * tensor->view_count);
+        return amx_bytes(view->amx.bits, shape_size(&tensor->shape)) +
+               type_bytes(TYPE_F32, view->rows * tensor->view_count);
     return type_bytes(view->type, shape_size(&tensor->shape));
 }
 
@@ -154,7 +156,8 @@ static bool run(struct session *session, void *context, struct error *err)
     enum read_depth depth = values->against || values->experts ? READ_MODEL : READ_CONTAINER;
     bool ok = session_open_model(session, &model, session->words.words[0], depth, err) &&
               (!values->experts || kt_overlay(&model, values->experts, err)) &&
-              (values->against ? compare(session, &model, values->against, err) : describe(session, &model, values->key, err));
+              (values->against ? compare(session, &model, values->against, err)
+                               : describe(session, &model, values->key, err));
     model_close(&model);
     return ok;
 }

@@ -76,7 +76,7 @@ static bool open_subjects(const struct session *session, const struct values *va
     for (int i = 0; i < values->models.count; i++) {
         struct model *model = &candidates[i].model;
         if (!session_open_model(session, model, values->models.words[i], READ_MODEL, err) ||
- (values->experts && !kt_overlay(model, values->experts, err)))
+            (values->experts && !kt_overlay(model, values->experts, err)))
             return false;
         bool runtime = values->arithmetic ? strcmp(values->arithmetic, "runtime") == 0 : model_is_quantized(model);
         candidates[i].arithmetic = runtime ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT;

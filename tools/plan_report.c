@@ -30,7 +30,8 @@ json_t *files_json(const struct output *output)
 {
     json_t *files = json_array();
     for (const struct output_file *file = output->files; file < output->files + output->count; file++)
-        json_array_append_new(files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes", (json_int_t)file->size));
+        json_array_append_new(
+            files, json_pack("{so sI}", "path", json_from_span(span_of(file->path)), "bytes", (json_int_t)file->size));
     return files;
 }
 
@@ -63,8 +64,8 @@ static json_t *plan_json(const struct plan *plan, const struct totals *totals, b
     }
     const struct output *output = &plan->writer.output;
     return json_pack("{sb sI sI sf so so so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights, "bytes",
-                     (json_int_t)output_size(output), "bits_per_weight", totals->bits_per_weight, "files", files_json(output),
-                     "imatrix", coverage_json(&plan->coverage), "tensors", tensors);
+                     (json_int_t)output_size(output), "bits_per_weight", totals->bits_per_weight, "files",
+                     files_json(output), "imatrix", coverage_json(&plan->coverage), "tensors", tensors);
 }
 
 static void print_tensor(const struct plan *plan, int index)

@@ -58,7 +58,8 @@ static bool parse_words(const struct word_list *list, struct values *values, con
     if (list->count < 2 || list->count > 4)
         return fail_usage(err, "expected IN [OUT] TYPE [THREADS]");
     int threads = 0;
-    bool has_out = list->count > 2 && !(list->count == 3 && parse_int(list->words[2], &(int){0}) && parse_type(list->words[1], values, err));
+    bool has_out = list->count > 2 && !(list->count == 3 && parse_int(list->words[2], &(int){0}) &&
+                                        parse_type(list->words[1], values, err));
     int type_at = has_out ? 2 : 1;
     *out = has_out ? list->words[1] : NULL;
     if (!parse_type(list->words[type_at], values, err))
@@ -145,10 +146,14 @@ static char *default_folder(const struct model *model, struct kt_format format)
 static bool write_output(const struct session *session, const struct values *values, struct model *model,
                          const struct importance *importance, const char *out, struct error *err)
 {
-    struct kt_format format = {values->experts.bits, values->experts.pools == UNSET ? DEFAULT_POOLS : values->experts.pools};
-    char *path = out ? alloc_printf("%s", out) : format.bits ? default_folder(model, format) : default_output(model, values->recipe.mix);
-    bool ok = format.bits ? write_experts(session, &values->write, model, format, &values->recipe, importance, path, err)
-                          : write_model(session, &values->write, model, &values->recipe, importance, path, err);
+    struct kt_format format = {values->experts.bits,
+                               values->experts.pools == UNSET ? DEFAULT_POOLS : values->experts.pools};
+    char *path = out           ? alloc_printf("%s", out)
+                 : format.bits ? default_folder(model, format)
+                               : default_output(model, values->recipe.mix);
+    bool ok = format.bits
+                  ? write_experts(session, &values->write, model, format, &values->recipe, importance, path, err)
+                  : write_model(session, &values->write, model, &values->recipe, importance, path, err);
     free(path);
     return ok;
 }
@@ -162,12 +167,12 @@ static bool run(struct session *session, void *context, struct error *err)
     struct model model = {0};
     const char *out;
 
-    bool ok = parse_words(&session->words, values, &out, err) &&
-              check_usage(values, session->words.words[0], err) && build_recipe(values, err) &&
+    bool ok = parse_words(&session->words, values, &out, err) && check_usage(values, session->words.words[0], err) &&
+              build_recipe(values, err) &&
               session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
               prune(&model, values->prune_layers, &importance, err) &&
               (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
- write_output(session, values, &model, &importance, out, err);
+              write_output(session, values, &model, &importance, out, err);
     imatrix_close(&importance.imatrix);
     model_close(&model);
     recipe_free(&values->recipe);

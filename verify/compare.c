@@ -61,15 +61,17 @@ static struct distance row_distance(const float *found, const float *expected, i
 
 /* The reference's rows for a piece. A vector is one
  * row in one view and may be one column in the other, so it is read whole. */
-static const float *reference_rows(const struct comparison *comparison, const struct unit *unit, int64_t row, int64_t rows,
-                                   struct workspace *workspace, struct error *err)
+static const float *reference_rows(const struct comparison *comparison, const struct unit *unit, int64_t row,
+                                   int64_t rows, struct workspace *workspace, struct error *err)
 {
     struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
     const struct tensor *tensor = counterpart(comparison->reference, unit->tensor);
     const struct view *view = &tensor->views[origin.expert];
     bool vector = tensor->shape.rank == 1;
     int64_t first = origin.row + unit->first + row;
-    struct unit theirs = {tensor, view, origin.expert, vector ? 0 : first, vector ? view->rows : rows, comparison->reference->path, unit->isa};
+    struct unit theirs = {
+        tensor,   view, origin.expert, vector ? 0 : first, vector ? view->rows : rows, comparison->reference->path,
+        unit->isa};
     if (!unit_load(&theirs, &workspace->work, err))
         return NULL;
     const float *values = unit_decode(&theirs, &workspace->result, 0, theirs.count, FLT_MAX, "", err);
@@ -80,7 +82,8 @@ static bool compare_unit(void *context, const struct unit *unit, struct workspac
 {
     const struct comparison *comparison = context;
     const struct tensor_distance *result = &comparison->tensors[unit->tensor - comparison->model->tensors];
-    int64_t columns = unit->view->columns, stride = unit->tensor->shape.rank == 1 ? columns : unit->tensor->shape.dims[0];
+    int64_t columns = unit->view->columns,
+            stride = unit->tensor->shape.rank == 1 ? columns : unit->tensor->shape.dims[0];
     for (int64_t row = 0; result->compared && row < unit->count; row += PIECE_ROWS) {
         int64_t rows = MIN(PIECE_ROWS, unit->count - row);
         const float *found = unit_decode(unit, &workspace->strip, row, rows, FLT_MAX, "", err);
@@ -99,10 +102,11 @@ static int64_t piece_count(const struct tensor *tensor)
     return tensor->view_count * divide_up(tensor->views[0].rows, PIECE_ROWS);
 }
 
-bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference, enum isa isa,
-                     const struct reporter *reporter, struct error *err)
+bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference,
+                     enum isa isa, const struct reporter *reporter, struct error *err)
 {
-    *comparison = (struct comparison){model, reference, alloc_zeroed((size_t)model->tensor_count, sizeof *comparison->tensors)};
+    *comparison =
+        (struct comparison){model, reference, alloc_zeroed((size_t)model->tensor_count, sizeof *comparison->tensors)};
     if (!check_contains(reference, model, err) || !check_contains(model, reference, err))
         return false;
     for (int i = 0; i < model->tensor_count; i++)

@@ -24,12 +24,12 @@ struct tensor_distance {
 struct comparison {
     const struct model *model, *reference;
     struct tensor_distance *tensors; /* one for each of the model's */
-    struct distance total; /* over the weight matrices */
+    struct distance total;           /* over the weight matrices */
 };
 
 /* A tensor that only one has, or that differs in shape, is an error. So is a weight of the model that is not finite. */
-bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference, enum isa isa,
-                     const struct reporter *reporter, struct error *err);
+bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference,
+                     enum isa isa, const struct reporter *reporter, struct error *err);
 
 void comparison_free(struct comparison *comparison);
 

@@ -20,7 +20,8 @@ static bool read_files(struct model *model, const char *folder, struct store *st
     return ok;
 }
 
-static bool find_format(const struct model *model, const struct store *store, struct kt_format *format, struct error *err)
+static bool find_format(const struct model *model, const struct store *store, struct kt_format *format,
+                        struct error *err)
 {
     *format = (struct kt_format){0};
     while (store_find(store, kt_name(T_EXP_GATE, 0, 0, format->pools, false).text))
@@ -33,15 +34,15 @@ static bool find_format(const struct model *model, const struct store *store, st
     return kt_check(*format, model, err);
 }
 
-static const struct stored_tensor *claim(const struct store *store, struct kt_name name, const char *dtypes, int64_t size,
-                                         struct error *err)
+static const struct stored_tensor *claim(const struct store *store, struct kt_name name, const char *dtypes,
+                                         int64_t size, struct error *err)
 {
     struct stored_tensor *stored = store_find(store, name.text);
     if (!stored)
         error_set(err, false, "missing tensor %s", name.text);
     else if (!choices_have(dtypes, span_of(stored->dtype)) || shape_size(&stored->shape) != size)
-        error_set(err, false, "%s: expected %" PRId64 " of %s, found %s of %s; it was made for another model", name.text,
-                  size, dtypes, shape_text(&stored->shape).text, stored->dtype);
+        error_set(err, false, "%s: expected %" PRId64 " of %s, found %s of %s; it was made for another model",
+                  name.text, size, dtypes, shape_text(&stored->shape).text, stored->dtype);
     else
         stored->claimed = true;
     return stored && stored->claimed ? stored : NULL;
@@ -54,10 +55,11 @@ static bool replace_views(struct tensor *tensor, const struct store *store, stru
     tensor->views = alloc_resized(tensor->views, (size_t)tensor->view_count, sizeof *tensor->views);
     for (int i = 0; i < tensor->view_count; i++) {
         int expert = i / format.pools, part = i % format.pools;
-        const struct stored_tensor *codes = claim(store, kt_name(tensor->role, tensor->layer, expert, part, false), "I8|U8",
-                                                  amx_bytes(shape.bits, shape.rows * shape.columns), err);
+        const struct stored_tensor *codes = claim(store, kt_name(tensor->role, tensor->layer, expert, part, false),
+                                                  "I8|U8", amx_bytes(shape.bits, shape.rows * shape.columns), err);
         const struct stored_tensor *scales =
-            codes ? claim(store, kt_name(tensor->role, tensor->layer, expert, part, true), "F32", shape.rows, err) : NULL;
+            codes ? claim(store, kt_name(tensor->role, tensor->layer, expert, part, true), "F32", shape.rows, err)
+                  : NULL;
         if (!scales)
             return false;
         tensor->views[i] = (struct view){
@@ -76,14 +78,16 @@ static bool replace_views(struct tensor *tensor, const struct store *store, stru
 static void claim_unread(struct store *store)
 {
     for (int i = 0; i < store->count; i++)
-        store->tensors[i].claimed |= !strstr(store->tensors[i].name, ".numa.") || strstr(store->tensors[i].name, "_bwd_");
+        store->tensors[i].claimed |=
+            !strstr(store->tensors[i].name, ".numa.") || strstr(store->tensors[i].name, "_bwd_");
 }
 
 bool kt_overlay(struct model *model, const char *folder, struct error *err)
 {
     struct kt_format format;
     struct store store = {0};
-    bool ok = read_files(model, folder, &store, err) && (find_format(model, &store, &format, err) || fail_in(err, "%s", folder));
+    bool ok = read_files(model, folder, &store, err) &&
+              (find_format(model, &store, &format, err) || fail_in(err, "%s", folder));
     for (int i = 0; ok && i < model->tensor_count; i++)
         if (role_traits[model->tensors[i].role].per_expert)
             ok = replace_views(&model->tensors[i], &store, format, err) || fail_in(err, "%s", folder);

@@ -42,8 +42,10 @@ static int64_t make_header(const struct kt_writer *writer, int layer, struct tex
         struct amx_shape shape = kt_part_shape(writer->format, model_weight(writer->model, role, layer));
         for (int expert = 0; expert < writer->model->hp.experts; expert++)
             for (int part = 0; part < writer->format.pools; part++) {
-                safetensors_add(&entries, kt_name(role, layer, expert, part, false).text, TYPE_I8, shape_of(1, code_bytes(shape), 1, 1));
-                safetensors_add(&entries, kt_name(role, layer, expert, part, true).text, TYPE_F32, shape_of(1, shape.rows, 1, 1));
+                safetensors_add(&entries, kt_name(role, layer, expert, part, false).text, TYPE_I8,
+                                shape_of(1, code_bytes(shape), 1, 1));
+                safetensors_add(&entries, kt_name(role, layer, expert, part, true).text, TYPE_F32,
+                                shape_of(1, shape.rows, 1, 1));
             }
     }
     safetensors_finish(&entries, header);
@@ -78,7 +80,8 @@ static bool check_no_strangers(const struct kt_writer *writer, struct error *err
         bool ours = false;
         for (int f = 0; f < writer->output.count; f++)
             ours |= strcmp(path, writer->output.files[f].path) == 0;
-        ok = ours || fail(err, "%s: kt-kernel would load this too; choose a folder without other safetensors files", path);
+        ok = ours ||
+             fail(err, "%s: kt-kernel would load this too; choose a folder without other safetensors files", path);
         free(path);
     }
     name_list_free(&names);
@@ -106,8 +109,10 @@ bool kt_writer_put(struct kt_writer *writer, const struct tensor *tensor, int ex
     struct output_file *file = &writer->output.files[tensor->layer];
     struct amx_shape shape = kt_part_shape(writer->format, tensor);
     int64_t at = writer->data_at[tensor->layer] + part_offset(writer, tensor->role, tensor->layer, expert, part);
-    return output_write(file, at + amx_strip_offset(shape, first_row, 0), packed, amx_bytes(shape.bits, rows * shape.columns), err) &&
-           output_write(file, at + code_bytes(shape) + type_bytes(TYPE_F32, first_row), scales, type_bytes(TYPE_F32, rows), err);
+    return output_write(file, at + amx_strip_offset(shape, first_row, 0), packed,
+                        amx_bytes(shape.bits, rows * shape.columns), err) &&
+           output_write(file, at + code_bytes(shape) + type_bytes(TYPE_F32, first_row), scales,
+                        type_bytes(TYPE_F32, rows), err);
 }
 
 void kt_writer_close(struct kt_writer *writer)

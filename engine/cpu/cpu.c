@@ -138,8 +138,8 @@ static void mix(struct backend *backend, const struct mixture *mixture, struct m
 #pragma omp parallel for schedule(dynamic, 32)
     for (int64_t t = 0; t < to.rows; t++)
         for (int32_t i = mixture->starts[t]; i < mixture->starts[t + 1]; i++)
-            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->scale * mixture->weights[i], to.columns,
-                                       matrix_row(to, t));
+            cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->scale * mixture->weights[i],
+                                       to.columns, matrix_row(to, t));
 }
 
 static void clear(struct backend *backend, struct matrix matrix)

@@ -83,9 +83,11 @@ static void round_row(enum type type, const float *row, int64_t columns, void *r
         struct int8_shape shape = int8_shape_of(&type_traits[type]);
         int centre = int8_centre(&type_traits[type]);
         if (shape.group == 16)
-            round_int8((struct int8_shape){16, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row, columns, rounded);
+            round_int8((struct int8_shape){16, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row,
+                       columns, rounded);
         else
-            round_int8((struct int8_shape){32, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row, columns, rounded);
+            round_int8((struct int8_shape){32, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row,
+                       columns, rounded);
     } else if (uses_pairs(type, columns)) {
         CODEC.narrow(type, row, columns, rounded);
     } else {
@@ -224,11 +226,11 @@ INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_produ
 #else
 #define WIDE_SHAPES(X)
 #endif
-#define INT8_SHAPES(X)                                                                                \
-    X(32, 32, false, false)                                                                           \
-    X(32, 32, true, false)                                                                            \
-    X(16, 32, false, false) X(32, 256, false, false) X(32, 256, true, false) X(16, 256, false, false) \
-        X(16, 256, true, false) WIDE_SHAPES(X)
+#define INT8_SHAPES(X)      \
+    X(32, 32, false, false) \
+    X(32, 32, true, false)  \
+    X(16, 32, false, false) \
+    X(32, 256, false, false) X(32, 256, true, false) X(16, 256, false, false) X(16, 256, true, false) WIDE_SHAPES(X)
 
 static void multiply_int8(const struct block_product *product, union scratch *scratch)
 {

@@ -15,14 +15,16 @@ int64_t amx_strip_offset(struct amx_shape shape, int64_t row, int64_t column)
 /* Within a strip, the first of the four bytes that hold these four columns of a row. */
 static int64_t word_offset(int bits, int row, int64_t column)
 {
-    return (column >> (bits == 4 ? 7 : 6)) * TILE_BYTES + row / 16 * (TILE_BYTES / 2) + column % 64 / 4 * LINE_BYTES + row % 16 * 4;
+    return (column >> (bits == 4 ? 7 : 6)) * TILE_BYTES + row / 16 * (TILE_BYTES / 2) + column % 64 / 4 * LINE_BYTES +
+           row % 16 * 4;
 }
 
 static void pack_tile_row(int bits, const uint8_t *codes, uint8_t zero, uint8_t *to)
 {
     uint8_t bytes[64];
     for (int i = 0; i < 64; i++)
-        bytes[i] = (uint8_t)(bits == 8 ? codes[i] - zero : ((codes[i] - zero) & 15) | (uint8_t)(codes[i + 64] - zero) << 4);
+        bytes[i] =
+            (uint8_t)(bits == 8 ? codes[i] - zero : ((codes[i] - zero) & 15) | (uint8_t)(codes[i + 64] - zero) << 4);
     for (int line = 0; line < 16; line++)
         memcpy(to + line * LINE_BYTES, bytes + 4 * line, 4);
 }

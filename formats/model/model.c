@@ -34,7 +34,8 @@ struct view_origin tensor_view_origin(const struct tensor *tensor, int index)
     const struct view *view = &tensor->views[index];
     int parts = tensor_parts(tensor), part = index % parts;
     bool by_columns = view->columns < tensor->shape.dims[0];
-    return (struct view_origin){index / parts, by_columns ? 0 : part * view->rows, by_columns ? part * view->columns : 0};
+    return (struct view_origin){index / parts, by_columns ? 0 : part * view->rows,
+                                by_columns ? part * view->columns : 0};
 }
 
 struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count)

@@ -59,7 +59,8 @@ static bool read_amx_strip(const struct view *view, int64_t first, int64_t end, 
         return false;
     for (int64_t block = 0; block < shape.columns; block += AMX_BLOCK_COLUMNS) {
         int64_t width = MIN(AMX_BLOCK_COLUMNS, shape.columns - block);
-        if (!file_read(view->file, view->offset + amx_strip_offset(shape, strip, block), amx_bytes(shape.bits, AMX_STRIP_ROWS * width), codes, err))
+        if (!file_read(view->file, view->offset + amx_strip_offset(shape, strip, block),
+                       amx_bytes(shape.bits, AMX_STRIP_ROWS * width), codes, err))
             return false;
         for (int64_t row = first; row < end; row++) {
             char *to = into + type_bytes(TYPE_ROW_I8, (row - first) * shape.columns + block);

@@ -43,6 +43,8 @@ def test_amxint4_beats_ktransformers_rounding(model, tmp_path):
         squared_error[name] = ingot("inspect", *overlaid, "--against", model.folder)["error"] ** 2
         scoring = ["--reference", model.folder, "-f", WIKI, "--chunks", 16]
         kld[name] = ingot("perplexity", "-m", *overlaid, *scoring)["kld_mean"]
-        print(f"\nAMXINT4, {name}: squared error {squared_error[name] / squared_error['theirs']:.3f}x, KL {kld[name]:.4f}")
+        print(
+            f"\nAMXINT4, {name}: squared error {squared_error[name] / squared_error['theirs']:.3f}x, KL {kld[name]:.4f}"
+        )
     assert squared_error["ours"] <= 0.6 * squared_error["theirs"]
     assert kld["imatrix"] < kld["ours"] < kld["theirs"]

@@ -153,7 +153,9 @@ class Bench:
         copy = self.copy(floats)
         floats.unlink()
         for method in ["AMXINT4", "AMXINT8"]:
-            ours = self.measure(f"ingot-quantize {method}", folder, *self.ours("quantize"), "--force", folder, experts, method)
+            ours = self.measure(
+                f"ingot-quantize {method}", folder, *self.ours("quantize"), "--force", folder, experts, method
+            )
             self.compare(f"{method} time over a copy's", ours.seconds / copy.seconds, high=2)
             self.compare(f"{method} memory, MB", ours.megabytes, high=256)
 
@@ -163,7 +165,9 @@ class Bench:
         peaks = []
         for layers in [2, 6]:
             folder, model = standard_case(layers), self.scratch / "deep.gguf"
-            quantize = self.measure(f"ingot-quantize, {layers}", folder, *self.ours("quantize"), folder, self.out, "Q4_K_M")
+            quantize = self.measure(
+                f"ingot-quantize, {layers}", folder, *self.ours("quantize"), folder, self.out, "Q4_K_M"
+            )
             self.out.replace(model)
             command = [*self.ours("perplexity"), "-m", model, "-f", WIKI, "--chunks", 8]
             peaks.append((quantize.megabytes, self.measure(f"ingot-perplexity, {layers}", model, *command).megabytes))

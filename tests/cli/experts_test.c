@@ -4,7 +4,8 @@
 #include <math.h>
 
 #define SHORT "-f $SAMPLE -c 128 --chunks 4"
-#define WIDE_EXPERTS JSON({"architectures": ["MixtralForCausalLM"], "num_local_experts": 3, "intermediate_size": 384})
+#define WIDE_EXPERTS \
+    JSON({"architectures" : ["MixtralForCausalLM"], "num_local_experts" : 3, "intermediate_size" : 384})
 
 static double divergence(const char *options)
 {
@@ -15,7 +16,8 @@ static double divergence(const char *options)
 TEST(a_folder_runs_over_its_base_model)
 {
     expect(0, "--kt-method AMXINT4 --kt-threadpool-count 2 --kt-weight-path four", "ingot-quantize $TINY four amxint4");
-    expect_ok("head -c 200 four/experts-00002-of-00002.safetensors | grep -a '\"method\":\"AMXINT4\",\"threadpool_count\":\"2\",\"source\":\"tiny-moe\"'");
+    expect_ok("head -c 200 four/experts-00002-of-00002.safetensors | grep -a "
+              "'\"method\":\"AMXINT4\",\"threadpool_count\":\"2\",\"source\":\"tiny-moe\"'");
     expect_ok("ingot-quantize --threadpool-count 4 $TINY eight AMXINT8");
 
     double four = divergence("--experts four"), eight = divergence("--experts eight");
@@ -34,13 +36,15 @@ TEST(bytes_do_not_depend_on_route_threads_or_instruction_set)
     save_model("m", WIDE_EXPERTS);
     expect_ok("ingot-convert m m.gguf && ingot-quantize m.gguf AMXINT8 1");
     for (enum isa isa = 0; isa <= isa_best(); isa++)
-        expect_ok("ingot-quantize --force --isa %s m found AMXINT8 %d && diff -r found m-AMXINT8-NUMA2", isa_name(isa), 2 + isa);
+        expect_ok("ingot-quantize --force --isa %s m found AMXINT8 %d && diff -r found m-AMXINT8-NUMA2", isa_name(isa),
+                  2 + isa);
 }
 
 TEST(shapes_that_kt_kernel_cannot_load_are_refused)
 {
     save_model("m", WIDE_EXPERTS);
-    expect_refusal("for 4 thread pools; --threadpool-count can be 1, 2, 3, 6", "ingot-quantize --threadpool-count 4 m out AMXINT8");
+    expect_refusal("for 4 thread pools; --threadpool-count can be 1, 2, 3, 6",
+                   "ingot-quantize --threadpool-count 4 m out AMXINT8");
     expect_refusal("multiples of 128, but the model's is 64", "ingot-quantize m out AMXINT4");
     expect(0, "Would write out (2 files", "ingot-quantize --dry-run m out AMXINT8");
     expect_no_output();
@@ -59,7 +63,8 @@ TEST(a_folder_is_whole_or_absent)
     struct fixture fixture = fixture_new(WIDE_EXPERTS);
     fixture_find(&fixture, "model.layers.1.block_sparse_moe.experts.2.w2.weight")->values[384 + 200] = NAN;
     fixture_save(&fixture, "m", 1);
-    expect_refusal("blk.1.ffn_down_exps.weight: expert 2: row 1, column 200: the weight is NaN", "ingot-quantize m out AMXINT8");
+    expect_refusal("blk.1.ffn_down_exps.weight: expert 2: row 1, column 200: the weight is NaN",
+                   "ingot-quantize m out AMXINT8");
 
     expect_ok("ingot-quantize $TINY e AMXINT8");
     expect(1, "already exists", "ingot-quantize $TINY e AMXINT4");
@@ -74,7 +79,8 @@ TEST(a_folder_that_does_not_fit_is_refused)
     expect(1, "made for another model", "ingot-perplexity -m $TINY --experts other " SHORT);
     expect(1, "is not an AMXINT4 or AMXINT8 folder", "ingot-perplexity -m $TINY --experts m " SHORT);
     expect(1, "is not a folder with .safetensors files", "ingot-perplexity -m $TINY --experts missing " SHORT);
-    expect(1, "missing tensor blk.1.ffn_down_exps.0.numa.0.weight", "rm e/experts-00002* && ingot-perplexity -m $TINY --experts e " SHORT);
+    expect(1, "missing tensor blk.1.ffn_down_exps.0.numa.0.weight",
+           "rm e/experts-00002* && ingot-perplexity -m $TINY --experts e " SHORT);
 }
 
 TEST(comparing_weights_finds_an_expert_that_no_text_reaches)
@@ -82,7 +88,8 @@ TEST(comparing_weights_finds_an_expert_that_no_text_reaches)
     for (int broken = 0; broken < 2; broken++) {
         /* Equal router rows tie, and a tie goes to the earlier experts. */
         struct fixture fixture = fixture_new(MIXTRAL);
-        memset(fixture_find(&fixture, "model.layers.1.block_sparse_moe.gate.weight")->values, 0, sizeof(float[FIXTURE_EXPERTS][FIXTURE_WIDTH]));
+        memset(fixture_find(&fixture, "model.layers.1.block_sparse_moe.gate.weight")->values, 0,
+               sizeof(float[FIXTURE_EXPERTS][FIXTURE_WIDTH]));
         float *values = fixture_find(&fixture, "model.layers.1.block_sparse_moe.experts.2.w3.weight")->values;
         for (int i = 0; broken && i < FIXTURE_FF * FIXTURE_WIDTH; i++)
             values[i] = -values[i];

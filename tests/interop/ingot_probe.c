@@ -57,7 +57,8 @@ static void run_experts(struct model *model, enum isa isa)
     struct error err;
     require(kt_overlay(model, folder, &err) && pass_open(&pass, &engine, model, ARITHMETIC_RUNTIME, tokens, &err) &&
                 OP(&pass, reserve, &pass.hidden_memory, tokens, width, &pass.hidden, &err) &&
-                OP(&pass, reserve, &engine.normed, tokens, width, &input, &err), err.text);
+                OP(&pass, reserve, &engine.normed, tokens, width, &input, &err),
+            err.text);
     OP(&pass, clear, pass.hidden);
     OP(&pass, upload, values, input);
     operand_set(&engine.input, input, ARITHMETIC_RUNTIME);

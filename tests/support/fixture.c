@@ -106,8 +106,8 @@ static json_t *add_stored(const struct fixture_tensor *tensor, struct text *data
     text_add(data, bytes, (size_t)(is_float ? type_bytes(type, count) : count));
     free(bytes);
 
-    return json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape_json(&tensor->shape), "data_offsets", (json_int_t)begin,
-                     (json_int_t)data->size);
+    return json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape_json(&tensor->shape), "data_offsets",
+                     (json_int_t)begin, (json_int_t)data->size);
 }
 
 static void save_json(json_t *value, const char *folder, const char *name)

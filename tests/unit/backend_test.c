@@ -34,7 +34,10 @@ static uint8_t *random_weights(enum type type, int64_t count, int fill)
 /* What llama.cpp does to an input row. */
 static void round_as_runtime(enum rounding rounding, float *row, int64_t count)
 {
-    int span = rounding == ROUND_INT8_PER_32 ? 32 : rounding == ROUND_INT8_PER_256 ? 256 : rounding == ROUND_INT8_PER_TOKEN ? (int)count : 1;
+    int span = rounding == ROUND_INT8_PER_32      ? 32
+               : rounding == ROUND_INT8_PER_256   ? 256
+               : rounding == ROUND_INT8_PER_TOKEN ? (int)count
+                                                  : 1;
     for (float *x = row; x < row + count; x += span) {
         float scale = 0;
         for (int i = 0; i < span; i++)

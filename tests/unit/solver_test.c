@@ -137,13 +137,15 @@ TEST(q8_0_never_uses_the_code_without_a_negative)
         assert_true(i % 34 < 2 || encoded[i] != 0x80);
 }
 
-/* Returns the squared error of one step for each row, over that of rounding with the row's largest weight at the end. */
+/* Returns the squared error of one step for each row, over that of rounding with the row's largest weight at the end.
+ */
 static double solve_rows(enum isa isa, int limit, const float *columns, uint8_t *codes, float *steps)
 {
     struct buffer scratch = {0};
     struct error err;
     assert_true(buffer_reserve(&scratch, solver_row_scratch(COLUMNS), &err));
-    solver_for(isa)->encode_rows(&(struct row_problem){weights, ROWS, COLUMNS, COLUMNS, columns, limit}, scratch.data, codes, steps);
+    solver_for(isa)->encode_rows(&(struct row_problem){weights, ROWS, COLUMNS, COLUMNS, columns, limit}, scratch.data,
+                                 codes, steps);
     buffer_free(&scratch);
 
     double error = 0, plain = 0;

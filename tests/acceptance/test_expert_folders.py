@@ -10,25 +10,54 @@ from safetensors.numpy import save_file
 POOLS = 2
 
 
-def round_as_ktransformers(checkpoint, folder):
-    """From granite's fused experts."""
-    tensors = {}
+def parts_of(checkpoint, layer):
+    """From granite's fused experts: each matrix's name, the part's number, and that part of every expert."""
     with safe_open(checkpoint / "model.safetensors", "pt") as source:
-        for layer in range(ingot("inspect", checkpoint, "--key", "granitemoe.block_count")):
-            fused, down = (
-                source.get_tensor(f"model.layers.{layer}.block_sparse_moe.{name}_linear.weight").float().numpy()
-                for name in ["input", "output"]
-            )
-            gate, up = np.split(fused, 2, axis=1)
-            for name, experts, axis in [("gate", gate, 1), ("up", up, 1), ("down", down, 2)]:
-                for part, weights in enumerate(np.split(experts, POOLS, axis=axis)):
-                    codes, scales = reference_rounding(weights.reshape(-1, weights.shape[2]), 4)
-                    packed = np.split(tile(codes, 4), len(experts))  # each expert is whole blocks of rows
-                    for expert, own_scales in enumerate(np.split(scales, len(experts))):
-                        key = f"blk.{layer}.ffn_{name}_exps.{expert}.numa.{part}"
-                        tensors |= {f"{key}.weight": packed[expert], f"{key}.scale": own_scales}
+        fused, down = (
+            source.get_tensor(f"model.layers.{layer}.block_sparse_moe.{name}_linear.weight").float().numpy()
+            for name in ["input", "output"]
+        )
+    gate, up = np.split(fused, 2, axis=1)
+    for name, experts, axis in [("gate", gate, 1), ("up", up, 1), ("down", down, 2)]:
+        for part, weights in enumerate(np.split(experts, POOLS, axis=axis)):
+            yield name, part, weights
+
+
+def round_as_ktransformers(checkpoint, folder):
+    tensors = {}
+    for layer in range(ingot("inspect", checkpoint, "--key", "granitemoe.block_count")):
+        for name, part, weights in parts_of(checkpoint, layer):
+            codes, scales = reference_rounding(weights.reshape(-1, weights.shape[2]), 4)
+            packed = np.split(tile(codes, 4), len(weights))  # each expert is whole blocks of rows
+            for expert, own_scales in enumerate(np.split(scales, len(weights))):
+                key = f"blk.{layer}.ffn_{name}_exps.{expert}.numa.{part}"
+                tensors |= {f"{key}.weight": packed[expert], f"{key}.scale": own_scales}
     folder.mkdir()
     save_file(tensors, folder / "experts.safetensors")
+
+
+def squared_error(weights, steps):
+    return np.square(np.rint(weights / steps).clip(-7, 7) * steps - weights).sum(axis=1, dtype=np.float64)
+
+
+def least_squared_error(weights):
+    """By trying 200 steps for each row."""
+    coarsest = np.abs(weights).max(axis=1, keepdims=True) / 7
+    return np.min([squared_error(weights, coarsest * share) for share in np.linspace(0.3, 1.1, 200)], axis=0).sum()
+
+
+@pytest.mark.parametrize("model", ["granite"], indirect=True)
+def test_amxint4_has_the_least_error_that_a_step_for_each_row_allows(model, tmp_path):
+    ingot("quantize", model.folder, tmp_path, "AMXINT4")
+    report = ingot("inspect", model.folder, "--experts", tmp_path, "--against", model.folder)
+    errors = {tensor["name"]: tensor.get("expert_errors") for tensor in report["tensors"]}
+    ours = least = 0
+    for layer in [0, 11, 23]:
+        for name, _, weights in parts_of(model.folder, layer):
+            ours += errors[f"blk.{layer}.ffn_{name}_exps.weight"][layer] ** 2 * np.square(weights[layer]).sum()
+            least += least_squared_error(weights[layer])
+    print(f"\nAMXINT4: {ours / least:.4f}x the squared error of an exhaustive search")
+    assert ours < 1.02 * least
 
 
 @pytest.mark.parametrize("model", ["granite"], indirect=True)
@@ -37,14 +66,12 @@ def test_amxint4_beats_ktransformers_rounding(model, tmp_path):
     ingot("quantize", model.folder, tmp_path / "ours", "AMXINT4")
     ingot("quantize", *model.imatrix_options(True), model.folder, tmp_path / "imatrix", "AMXINT4")
 
-    squared_error, kld = {}, {}
+    error, kld = {}, {}
     for name in ["theirs", "ours", "imatrix"]:
         overlaid = [model.folder, "--experts", tmp_path / name]
-        squared_error[name] = ingot("inspect", *overlaid, "--against", model.folder)["error"] ** 2
+        error[name] = ingot("inspect", *overlaid, "--against", model.folder)["error"] ** 2
         scoring = ["--reference", model.folder, "-f", WIKI, "--chunks", 16]
         kld[name] = ingot("perplexity", "-m", *overlaid, *scoring)["kld_mean"]
-        print(
-            f"\nAMXINT4, {name}: squared error {squared_error[name] / squared_error['theirs']:.3f}x, KL {kld[name]:.4f}"
-        )
-    assert squared_error["ours"] <= 0.6 * squared_error["theirs"]
+        print(f"\nAMXINT4, {name}: squared error {error[name] / error['theirs']:.3f}x, KL {kld[name]:.4f}")
+    assert error["ours"] < error["imatrix"] < error["theirs"]
     assert kld["imatrix"] < kld["ours"] < kld["theirs"]

@@ -23,12 +23,12 @@ static bool read_files(struct model *model, const char *folder, struct store *st
 static bool find_format(const struct model *model, const struct store *store, struct kt_format *format,
                         struct error *err)
 {
-    *format = (struct kt_format){0};
-    while (store_find(store, kt_name(T_EXP_GATE, 0, 0, format->pools, false).text))
-        format->pools++;
     const struct stored_tensor *first = store_find(store, kt_name(T_EXP_GATE, 0, 0, 0, false).text);
     if (!first)
         return fail(err, "is not an AMXINT4 or AMXINT8 folder: it has no %s", kt_name(T_EXP_GATE, 0, 0, 0, false).text);
+    format->pools = 1;
+    while (store_find(store, kt_name(T_EXP_GATE, 0, 0, format->pools, false).text))
+        format->pools++;
     int64_t weights = (int64_t)model->hp.embd * model->hp.expert_ff / format->pools;
     format->bits = shape_size(&first->shape) == weights ? 8 : 4;
     return kt_check(*format, model, err);

@@ -53,7 +53,7 @@ static void run_experts(struct model *model, enum isa isa)
     struct engine engine = engine_open(cpu_backend_open(isa));
     struct pass pass;
     struct routing routing;
-    struct matrix input;
+    struct matrix input = {0};
     struct error err;
     require(kt_overlay(model, folder, &err) && pass_open(&pass, &engine, model, ARITHMETIC_RUNTIME, tokens, &err) &&
                 OP(&pass, reserve, &pass.hidden_memory, tokens, width, &pass.hidden, &err) &&

@@ -30,9 +30,8 @@ def test_perplexity_is_llama_perplexity_s(model, mix, tolerance):
     arguments = ["-m", model.quantized(mix) if mix else model.floats, "-f", WIKI, "--chunks", CHUNKS, "-t", THREADS]
     theirs = float(re.search(r"Final estimate: PPL = (\S+)", model.peer("perplexity", *arguments))[1])
     ours = ingot("perplexity", *arguments)["ppl"]
-    print(
-        f"\n{model.name} {mix or 'float'}: perplexity {ours:.4f}, llama-perplexity {theirs:.4f}, {ours / theirs - 1:+.3%}"
-    )
+    gap = ours / theirs - 1
+    print(f"\n{model.name} {mix or 'float'}: perplexity {ours:.4f}, llama-perplexity {theirs:.4f}, {gap:+.3%}")
     assert ours == pytest.approx(theirs, rel=tolerance)
 
 

@@ -29,7 +29,7 @@ def mixtures(fragments, count=400):
 
 
 def without(*excluded):
-    return mixtures([part for part in FRAGMENTS + MARKS if part not in excluded]) + [SAMPLE.read_bytes()[:3000], b""]
+    return [*mixtures([part for part in FRAGMENTS + MARKS if part not in excluded]), SAMPLE.read_bytes()[:3000], b""]
 
 
 ANY_BYTES = without() + mixtures(FRAGMENTS + MARKS + BROKEN)

@@ -46,6 +46,24 @@ bool file_read(const struct file *file, int64_t offset, int64_t size, void *into
     return true;
 }
 
+bool file_read_slab(const struct file *file, struct slab slab, void *into, struct error *err)
+{
+    enum { CHEAP_GAP = 2048 }; /* bytes that cost less to read than another system call */
+    char window[1 << 17], *to = into;
+    if (slab.lines == 1 || slab.run == slab.stride)
+        return file_read(file, slab.offset, slab_bytes(slab), into, err);
+    int64_t together = slab.stride - slab.run <= CHEAP_GAP ? MAX((int64_t)sizeof window / slab.stride, 1) : 1;
+    for (int64_t line = 0; line < slab.lines; line += together) {
+        int64_t lines = MIN(together, slab.lines - line);
+        if (!file_read(file, slab.offset + line * slab.stride, (lines - 1) * slab.stride + slab.run,
+                       lines > 1 ? window : to + line * slab.run, err))
+            return false;
+        for (int64_t i = 0; lines > 1 && i < lines; i++)
+            memcpy(to + (line + i) * slab.run, window + i * slab.stride, (size_t)slab.run);
+    }
+    return true;
+}
+
 void file_close(struct file *file)
 {
     if (file->path)

@@ -16,6 +16,23 @@ bool file_open(struct file *file, const char *path, struct error *err);
 bool file_read(const struct file *file, int64_t offset, int64_t size, void *into, struct error *err);
 void file_close(struct file *file);
 
+/* Some columns of an array in a file: `lines` runs of `run` bytes, `stride` apart. In memory they lie end to end. */
+struct slab {
+    int64_t offset, run, stride, lines;
+};
+
+static inline struct slab slab_of(int64_t offset, int64_t bytes)
+{
+    return (struct slab){offset, bytes, bytes, 1};
+}
+
+static inline int64_t slab_bytes(struct slab slab)
+{
+    return slab.run * slab.lines;
+}
+
+bool file_read_slab(const struct file *file, struct slab slab, void *into, struct error *err);
+
 /* Appends a whole file or pipe of at most `limit` bytes to `contents`. */
 bool file_load(const char *path, int64_t limit, struct text *contents, struct error *err);
 

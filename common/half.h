@@ -1,4 +1,4 @@
-/* Scalar 16-bit floats. Narrowing rounds to nearest, ties to even. */
+/* Scalar 16-bit and 8-bit floats. Narrowing rounds to nearest, ties to even. */
 #ifndef INGOT_COMMON_HALF_H
 #define INGOT_COMMON_HALF_H
 
@@ -11,6 +11,7 @@
 #endif
 
 #define F16_MAX 65504.0F
+#define E4M3_MAX 448.0F
 
 INLINE uint32_t float_bits(float value)
 {
@@ -62,6 +63,34 @@ INLINE uint16_t bf16_narrow(float value)
     uint32_t bits = float_bits(value);
     bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
     return (uint16_t)((is_nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+/* The F16 that is worth 1/256 of an E4M3. */
+INLINE uint16_t e4m3_in_f16(uint8_t byte)
+{
+    return (uint16_t)((byte & 0x80) << 8 | (byte & 0x7F) << 7 | ((byte & 0x7F) == 0x7F ? 0x4000 : 0));
+}
+
+INLINE float e4m3_widen(uint8_t byte)
+{
+    return f16_widen(e4m3_in_f16(byte)) * 256;
+}
+
+/* For a finite value; it saturates. */
+INLINE uint8_t e4m3_narrow(float value)
+{
+    int32_t magnitude = MIN((int32_t)(float_bits(value) & INT32_MAX), (int32_t)float_bits(E4M3_MAX));
+    int32_t subnormal = (int32_t)(float_bits(float_from_bits((uint32_t)magnitude) + 0x1p14F) - float_bits(0x1p14F));
+    int32_t normal = (magnitude - (120 << 23) + 0x7FFFF + (magnitude >> 20 & 1)) >> 20;
+    int32_t is_subnormal = -(magnitude < (int32_t)float_bits(0x1p-6F));
+    return (uint8_t)((float_bits(value) >> 24 & 0x80) |
+                     (uint32_t)((subnormal & is_subnormal) | (normal & ~is_subnormal)));
+}
+
+/* 2^(byte - 127); 255 is NaN. */
+INLINE float e8m0_widen(uint8_t byte)
+{
+    return float_from_bits((uint32_t)byte << 23 | (byte == 0 || byte == 255 ? 1U << 22 : 0));
 }
 
 #endif

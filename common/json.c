@@ -96,6 +96,28 @@ const char *json_text(const json_t *object, const char *key)
     return json_span(json_object_get(object, key)).data;
 }
 
+static int add_piece(const char *piece, size_t size, void *text)
+{
+    text_add(text, piece, size);
+    return 0;
+}
+
+void json_append(struct text *text, const json_t *value, size_t flags)
+{
+    json_dump_callback(value, add_piece, text, flags);
+}
+
+struct text json_document(json_t *object)
+{
+    struct text quoted = {0}, text = {0};
+    json_append(&quoted, object, JSON_INDENT(2));
+    text_add_replacing(&text, text_span(&quoted), "\"Infinity\"", "Infinity");
+    text_add_string(&text, "\n");
+    text_free(&quoted);
+    json_decref(object);
+    return text;
+}
+
 json_t *json_from_span(struct span text)
 {
     if (utf8_valid(text))

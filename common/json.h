@@ -29,6 +29,12 @@ static inline struct span json_span(const json_t *string)
     return json_is_string(string) ? (struct span){json_string_value(string), json_string_length(string)} : span_of("");
 }
 
+/* An object as a file holds it, with Python's infinities as they were read. Releases the object. */
+struct text json_document(json_t *object);
+
+/* Appends a value's text. */
+void json_append(struct text *text, const json_t *value, size_t flags);
+
 /* Values for reports: invalid UTF-8 is escaped, and a number that is not finite becomes null. */
 json_t *json_from_span(struct span text);
 json_t *json_from_double(double value);

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static void *checked(void *memory)
@@ -38,6 +39,33 @@ void *array_grow(void *items, size_t count, size_t size)
 {
     bool full = (count & (count - 1)) == 0; /* capacities are powers of two */
     return full ? alloc_resized(items, 2 * count, size) : items;
+}
+
+void *arena_keep(struct arena *arena, void *memory)
+{
+    APPEND(arena->items, arena->count, memory);
+    return memory;
+}
+
+void *arena_copy(struct arena *arena, const void *bytes, size_t size)
+{
+    return memcpy(arena_keep(arena, alloc_zeroed(size, 1)), bytes, size);
+}
+
+void arena_free(struct arena *arena)
+{
+    for (int64_t i = 0; i < arena->count; i++)
+        free(arena->items[i]);
+    free(arena->items);
+    *arena = (struct arena){0};
+}
+
+void *alloc_scratch(int64_t size, struct error *err)
+{
+    void *memory = malloc((size_t)MAX(size, 1));
+    if (!memory)
+        error_set(err, false, "out of memory: cannot allocate %" PRId64 " MB", size / MIB);
+    return memory;
 }
 
 bool buffer_reserve(struct buffer *buffer, int64_t size, struct error *err)

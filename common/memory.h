@@ -18,6 +18,20 @@ void *array_grow(void *items, size_t count, size_t size) __attribute__((returns_
         (items)[(count)++] = __VA_ARGS__;                                 \
     } while (0)
 
+/* Allocations that are all released together. */
+struct arena {
+    void **items;
+    int64_t count;
+};
+
+/* Takes over `memory`, and returns it. */
+void *arena_keep(struct arena *arena, void *memory);
+void *arena_copy(struct arena *arena, const void *bytes, size_t size);
+void arena_free(struct arena *arena);
+
+/* Uninitialised room for the length of a call, or NULL. Release it with free(). */
+void *alloc_scratch(int64_t size, struct error *err);
+
 /* Reusable scratch space, aligned for any vector. */
 struct buffer {
     void *data;

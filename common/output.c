@@ -64,7 +64,8 @@ static bool create_partial(struct output_file *file, struct error *err)
     }
     file->fd = fd;
 
-    bool reserved = ftruncate(fd, 0) == 0 && (fallocate(fd, 0, 0, file->size) == 0 || errno == EOPNOTSUPP) &&
+    bool reserved = ftruncate(fd, 0) == 0 &&
+                    (!file->size || fallocate(fd, 0, 0, file->size) == 0 || errno == EOPNOTSUPP) &&
                     ftruncate(fd, file->size) == 0;
     return reserved || fail(err, "%s: cannot reserve %.1f MB: %s", file->path, 1e-6 * file->size, strerror(errno));
 }
@@ -96,6 +97,16 @@ bool output_write(struct output_file *file, int64_t offset, const void *bytes, i
     if (before / WRITEBACK_STEP != (before + size) / WRITEBACK_STEP)
         sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* a failure shows at the final fsync */
     return true;
+}
+
+bool output_write_slab(struct output_file *file, struct slab slab, const void *bytes, struct error *err)
+{
+    if (slab.run == slab.stride)
+        return output_write(file, slab.offset, bytes, slab_bytes(slab), err);
+    bool ok = true;
+    for (int64_t line = 0; ok && line < slab.lines; line++)
+        ok = output_write(file, slab.offset + line * slab.stride, (const char *)bytes + line * slab.run, slab.run, err);
+    return ok;
 }
 
 static bool publish(struct output_file *file, struct error *err)

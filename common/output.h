@@ -27,6 +27,7 @@ bool output_create(struct output *output, const struct file_set *inputs, struct 
 
 /* Safe from any thread. Writing to disk starts as it goes, which bounds the dirty pages. */
 bool output_write(struct output_file *file, int64_t offset, const void *bytes, int64_t size, struct error *err);
+bool output_write_slab(struct output_file *file, struct slab slab, const void *bytes, struct error *err);
 
 bool output_commit(struct output *output, struct error *err);
 

@@ -129,7 +129,8 @@ bool choices_next(const char **choices, char choice[CHOICE_MAX])
     if (!*choices)
         return false;
     size_t size = strcspn(*choices, "|");
-    snprintf(choice, CHOICE_MAX, "%.*s", (int)size, *choices);
+    memcpy(choice, *choices, MIN(size, CHOICE_MAX - 1));
+    choice[MIN(size, CHOICE_MAX - 1)] = '\0';
     *choices = (*choices)[size] ? *choices + size + 1 : NULL;
     return true;
 }

@@ -12,7 +12,7 @@ struct batch {
     int layer, first, end;
     int32_t rows;
     struct product *products; /* room for every expert's gate and up */
-    bool as_amx;              /* round to BF16 wherever kt-kernel does */
+    bool as_kt;               /* round to BF16 wherever kt-kernel does */
     struct matrix sum;        /* where results are added, times `scale` */
     float scale;
 };
@@ -78,9 +78,9 @@ static void add_results(struct pass *pass, struct batch batch, struct matrix res
     free(starts);
 }
 
-static void round_if_amx(struct pass *pass, struct batch batch, struct matrix matrix)
+static void round_if_kt(struct pass *pass, struct batch batch, struct matrix matrix)
 {
-    if (batch.as_amx)
+    if (batch.as_kt)
         OP(pass, round_to_bf16, matrix);
 }
 
@@ -98,15 +98,15 @@ static bool run_part(struct pass *pass, struct batch batch, int part, int64_t wi
     count += list_products(pass, batch, T_EXP_UP, part, up, batch.products + count);
     if (!OP(pass, multiply, &engine->input, batch.products, count, err))
         return false;
-    round_if_amx(pass, batch, all);
+    round_if_kt(pass, batch, all);
     OP(pass, activate, pass->model->arch->activation, gate, up);
-    round_if_amx(pass, batch, gate);
+    round_if_kt(pass, batch, gate);
 
     operand_set(&engine->inner, gate, pass->arithmetic);
     count = list_products(pass, batch, T_EXP_DOWN, part, results, batch.products);
     if (!OP(pass, multiply, &engine->inner, batch.products, count, err))
         return false;
-    round_if_amx(pass, batch, results);
+    round_if_kt(pass, batch, results);
     add_results(pass, batch, results);
     return true;
 }
@@ -134,11 +134,11 @@ bool step_experts(struct pass *pass, int layer, const struct routing *routing, s
 {
     float scale = pass->model->hp.residual_scale;
     struct batch batch = {routing, layer, .sum = pass->hidden, .scale = scale};
-    if (pass->arithmetic == ARITHMETIC_EXACT || !has_amx_experts(pass->model, layer))
+    if (pass->arithmetic == ARITHMETIC_EXACT || !pass->model->has_expert_folder)
         return run_batches(pass, batch, err);
 
     /* kt-kernel takes BF16 and gives BF16, so its sum is made apart from the residual stream. */
-    batch.as_amx = true;
+    batch.as_kt = true;
     batch.scale = 1;
     if (!OP(pass, reserve, &pass->engine->expert_sum, pass->hidden.rows, pass->hidden.columns, &batch.sum, err))
         return false;

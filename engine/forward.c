@@ -33,7 +33,7 @@ void engine_close(struct engine *engine)
 int64_t engine_bytes_per_token(const struct model *model)
 {
     const struct hparams *hp = &model->hp;
-    int64_t streams = 3 + has_amx_experts(model, 0);
+    int64_t streams = 3 + model->has_expert_folder;
     int64_t queries = (int64_t)hp->heads * hp->head_size, keys = (int64_t)hp->kv_heads * hp->head_size;
     int64_t ff = hp->experts ? MAX(hp->expert_ff, hp->shared_ff) : hp->ff;
     return 4 * (streams * hp->embd + MAX(queries + 2 * keys, 2 * ff) + MAX(queries, ff));

@@ -24,12 +24,6 @@ struct product step_product(const struct pass *pass, enum role role, int layer, 
 /* Multiplies `inner` by a matrix and adds the result to the residual stream. */
 bool step_end(struct pass *pass, struct matrix inner, enum role role, int layer, struct error *err);
 
-static inline bool has_amx_experts(const struct model *model, int layer)
-{
-    const struct tensor *experts = model_weight(model, T_EXP_UP, layer);
-    return experts && experts->views[0].amx.bits;
-}
-
 /* These two work on the engine's `input`. The second adds the routed experts' results to the residual stream. */
 bool step_route(struct pass *pass, int layer, struct routing *routing, struct error *err);
 bool step_experts(struct pass *pass, int layer, const struct routing *routing, struct error *err);

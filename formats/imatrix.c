@@ -134,15 +134,10 @@ bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns
         (entry->counts && !file_read(file, entry->counts->offset + 4 * (int64_t)expert, 4, &count, err)))
         return false;
 
-    double total = 0;
     bool varies = false; /* the legacy format stores a constant for an expert that was never used */
-    for (int64_t i = 0; i < columns; i++) {
-        total += values[i];
+    for (int64_t i = 0; i < columns; i++)
         varies |= values[i] != values[0];
-    }
     *reached = count > 0 && varies;
-    for (int64_t i = 0; *reached && i < columns; i++)
-        values[i] = (float)(values[i] * ((double)columns / total));
     return true;
 }
 

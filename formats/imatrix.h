@@ -26,7 +26,7 @@ bool imatrix_open(struct imatrix *imatrix, const char *path, struct file_set *fi
 bool imatrix_find(const struct imatrix *imatrix, const char *name, const struct shape *shape,
                   struct imatrix_entry *entry, struct error *err);
 
-/* Reads the `columns` importances of one expert (0 in a plain matrix), scaled to a mean of 1. `*reached` is false,
+/* Reads the `columns` sums of squares of one expert (0 in a plain matrix). `*reached` is false,
  * and `values` is of no use, if calibration sent it no token. */
 bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns, float *values, bool *reached,
                   struct error *err);

@@ -14,7 +14,8 @@ struct safetensors_header {
 };
 
 void safetensors_describe(struct safetensors_header *header, const char *key, const char *value);
-void safetensors_add(struct safetensors_header *header, const char *name, enum type type, struct shape shape);
+void safetensors_add(struct safetensors_header *header, const char *name, const char *dtype, struct shape shape,
+                     int64_t bytes);
 
 /* Fills the empty `bytes` with all that comes before the data, and releases the entries. */
 void safetensors_finish(struct safetensors_header *header, struct text *bytes);

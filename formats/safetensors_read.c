@@ -55,6 +55,7 @@ static bool read_entry(const json_t *entry, struct stored_tensor *tensor, struct
         return fail(err, "the data offsets do not fit a %s tensor of %s", dtype, shape_text(&tensor->shape).text);
     *extent = (struct extent){begin, end};
     tensor->offset += begin;
+    tensor->bytes = end - begin;
     return true;
 }
 

@@ -15,26 +15,21 @@ void safetensors_describe(struct safetensors_header *header, const char *key, co
     json_object_set_new(json_object_get(entries_of(header), "__metadata__"), key, json_from_span(span_of(value)));
 }
 
-void safetensors_add(struct safetensors_header *header, const char *name, enum type type, struct shape shape)
+void safetensors_add(struct safetensors_header *header, const char *name, const char *dtype, struct shape shape,
+                     int64_t bytes)
 {
     json_int_t begin = header->data_bytes;
-    header->data_bytes += type_bytes(type, shape_size(&shape));
+    header->data_bytes += bytes;
     json_object_set_new(entries_of(header), name,
-                        json_pack("{ss so s[II]}", "dtype", type_name(type), "shape", shape_json(&shape),
-                                  "data_offsets", begin, (json_int_t)header->data_bytes));
-}
-
-static int add_piece(const char *piece, size_t size, void *text)
-{
-    text_add(text, piece, size);
-    return 0;
+                        json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_json(&shape), "data_offsets", begin,
+                                  (json_int_t)header->data_bytes));
 }
 
 void safetensors_finish(struct safetensors_header *header, struct text *bytes)
 {
     uint64_t size = 0;
     text_add(bytes, &size, sizeof size);
-    json_dump_callback(entries_of(header), add_piece, bytes, JSON_COMPACT);
+    json_append(bytes, entries_of(header), JSON_COMPACT);
     while (bytes->size % HEADER_ALIGNMENT)
         text_add_string(bytes, " ");
     size = bytes->size - sizeof size;

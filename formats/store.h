@@ -37,10 +37,13 @@ struct stored_tensor {
     char *name;
     const struct file *file;
     int64_t offset;
-    enum type type; /* TYPE_NONE for a safetensors type that ggml lacks */
+    enum type type; /* TYPE_NONE for a safetensors type that nothing reads */
     char dtype[12]; /* as a safetensors file spells it */
     struct shape shape;
-    bool claimed; /* for readers to mark what they have used */
+    bool claimed;   /* for readers to mark what they have used */
+    bool in_matrix; /* part of a weight matrix, or dropped with it; a checkpoint's other tensors are copied */
+    bool foreign;   /* no part of the text model */
+    int64_t bytes;  /* set in a safetensors file */
 };
 
 struct store {

@@ -54,3 +54,25 @@ struct grid grid_for(enum type type, bool trusted_importance)
         set_table(&grid, traits->levels);
     return grid;
 }
+
+struct grid grid_for_integers(const struct integer_grid *integers, bool trusted_importance)
+{
+    /* clang-format off */
+    static const struct search four_bits[2][2] = { /* [signed steps][trusted importance] */
+        {{{6, -0.6F, 0.6F}, {0},              0, true}, {{10, -0.6F, 4.0F}, {0},              1}},
+        {{{6, -0.6F, 0.7F}, {3, -0.2F, 0.6F}, 0, true}, {{9, -0.6F, 4.0F},  {5, -0.5F, 2.5F}, 1}},
+    };
+    /* clang-format on */
+    struct grid grid = {
+        .group = (int)integers->group,
+        .groups = 1,
+        .positive_steps = !integers->signed_steps,
+        .low = (float)integers->low,
+        .high = (float)integers->high,
+        .zero = integers->zero,
+    };
+    if (integers->group <= 128) /* with 8 bits, rounding the step to BF16 would undo a search */
+        grid.search =
+            integers->high < 8 ? four_bits[integers->signed_steps][trusted_importance] : (struct search){{1, -0.3F}};
+    return grid;
+}

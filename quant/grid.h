@@ -3,6 +3,7 @@
 #define INGOT_QUANT_GRID_H
 
 #include "formats/layout/planar.h"
+#include "quant/solver.h"
 
 /* `count` evenly spaced distances, in steps of the grid, by which an extreme weight may lie past the end of the grid.
  */
@@ -24,7 +25,7 @@ struct search {
 
 struct grid {
     int group, groups; /* weights that share a scale; groups in a block */
-    bool affine, has_table;
+    bool affine, has_table, positive_steps;
     float low, high;                   /* the extreme levels */
     float levels[16], midpoints[4][8]; /* of a table; the midpoints are in the order of a binary search */
     int zero;
@@ -35,5 +36,8 @@ struct grid {
 
 /* Trusted importance is so uneven that clipping a large weight often pays, so it gets a wider search. */
 struct grid grid_for(enum type type, bool trusted_importance);
+
+/* A group too long for a list of overshoots gets none. */
+struct grid grid_for_integers(const struct integer_grid *integers, bool trusted_importance);
 
 #endif

@@ -1,7 +1,5 @@
 #include "quant/importance.h"
 
-#include "formats/layout/codec.h"
-
 #include <math.h>
 #include <stdlib.h>
 
@@ -76,55 +74,58 @@ static bool normalize(float *values, int64_t count)
     return isnormal(total);
 }
 
-/* The sum of squares of each column, over the first `rows` rows. `scratch` has room for two rows of F32. */
-static bool column_energy(const struct view *view, int64_t rows, float *scratch, float *energy, struct error *err)
+/* The sum of squares of each column, over the first `rows` rows. */
+static bool column_energy(const struct view *view, int64_t rows, float *energy, struct error *err)
 {
+    rows = MIN(rows, view->rows);
+    float *values = alloc_scratch(type_bytes(TYPE_F32, rows * view->columns), err);
+    bool ok = values && view_read_values(view, 0, rows, values, err);
     memset(energy, 0, (size_t)view->columns * sizeof *energy);
-    for (int64_t row = 0; row < MIN(rows, view->rows); row++) {
-        if (!view_read(view, row, 1, scratch + view->columns, err))
-            return false;
-        codec_for(ISA_PLAIN)->decode(view->type, scratch + view->columns, view->columns, scratch);
+    for (const float *row = values; ok && row < values + rows * view->columns; row += view->columns)
         for (int64_t i = 0; i < view->columns; i++)
-            energy[i] += scratch[i] * scratch[i];
-    }
-    return true;
+            energy[i] += row[i] * row[i];
+    free(values);
+    return ok;
 }
 
-/* `values` has room for four rows of F32. */
-static bool estimate(const struct tensor *tensor, const struct tensor *norm, float *values, bool *usable,
-                     struct error *err)
+/* `values` has room for two rows of F32. */
+static bool estimate(const struct tensor *tensor, const struct tensor *norm, float *values, struct error *err)
 {
     int64_t columns = tensor->shape.dims[0];
-    float *energy = values + columns, *scratch = energy + columns;
-    if (!column_energy(norm->views, 1, scratch, values, err))
+    float *energy = values + columns;
+    if (!column_energy(norm->views, 1, values, err))
         return false;
 
     /* V learns small weights for the channels that carry large inputs, so its estimate comes close to a measurement. */
-    if (tensor->role == T_V && !column_energy(tensor->views, SAMPLED_ROWS, scratch, energy, err))
+    if (tensor->role == T_V && !column_energy(tensor->views, SAMPLED_ROWS, energy, err))
         return false;
     if (tensor->role == T_V && normalize(energy, columns))
         for (int64_t i = 0; i < columns; i++)
             values[i] /= energy[i] + ENERGY_FLOOR;
-    *usable = normalize(values, columns);
     return true;
 }
 
 bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry,
-                     int view, struct buffer *memory, struct column_weights *weights, struct error *err)
+                     int view, struct importance_memory *memory, struct column_weights *weights, struct error *err)
 {
+    *weights = memory->weights;
+    if (memory->tensor == tensor && memory->view == view)
+        return true;
     int64_t columns = tensor->shape.dims[0];
     const struct tensor *norm = telling_norm(model, tensor);
-    bool measured = false, estimated = false;
-    if (!buffer_reserve(memory, type_bytes(TYPE_F32, 4 * columns), err))
+    bool measured = false;
+    memory->tensor = NULL;
+    if (!buffer_reserve(&memory->values, type_bytes(TYPE_F32, 2 * columns), err))
         return false;
-    float *values = memory->data;
+    float *values = memory->values.data;
     if ((entry->sums && !imatrix_read(entry, view, columns, values, &measured, err)) ||
-        (!measured && norm && !estimate(tensor, norm, values, &estimated, err)))
+        (!measured && norm && !estimate(tensor, norm, values, err)))
         return false;
 
-    *weights =
-        (struct column_weights){measured || estimated ? values : NULL, measured || (estimated && tensor->role == T_V)};
-    for (int64_t i = 0; weights->values && i < columns; i++)
+    bool usable = (measured || norm) && normalize(values, columns);
+    for (int64_t i = 0; usable && i < columns; i++)
         values[i] += measured ? MEASURED_FLOOR : ESTIMATED_FLOOR;
+    *weights = (struct column_weights){usable ? values : NULL, usable && (measured || tensor->role == T_V)};
+    *memory = (struct importance_memory){memory->values, tensor, view, *weights};
     return true;
 }

@@ -31,8 +31,16 @@ bool importance_find(const struct importance *importance, const struct model *mo
 /* Refuses an importance matrix that turned out to cover nothing. */
 bool importance_check_coverage(const struct importance *importance, const struct coverage *coverage, struct error *err);
 
+/* A thread's last importance, which the next unit mostly needs again. */
+struct importance_memory {
+    struct buffer values;
+    const struct tensor *tensor;
+    int view;
+    struct column_weights weights;
+};
+
 /* One view's importance, with its values in `memory`. Where the entry has none, it is estimated if that helps. */
 bool importance_read(const struct model *model, const struct tensor *tensor, const struct imatrix_entry *entry,
-                     int view, struct buffer *memory, struct column_weights *weights, struct error *err);
+                     int view, struct importance_memory *memory, struct column_weights *weights, struct error *err);
 
 #endif

@@ -6,26 +6,65 @@
 
 #define QUANTIZATION_VERSION 2
 
-static bool plan_tensor(struct plan *plan, int index, const struct recipe *recipe, const struct importance *importance,
-                        struct error *err)
+/* The file types that no mix has. */
+#define FILE_TYPE_MXFP4 38
+#define FILE_TYPE_NVFP4 39
+
+/* Factors that copied blocks leave out go into a tensor of their own. */
+static void add_factors(struct plan *plan, struct model *model, int index)
 {
-    const struct tensor *tensor = &plan->model->tensors[index];
-    enum type from = tensor_type(tensor), to = type_for_row(plan->wanted[index], tensor->shape.dims[0]);
-    plan->placements[index].type = to;
-    return to == from || !type_is_quantized(to) ||
-           (recipe_may_quantize(recipe, plan->model, tensor, err) &&
-            importance_find(importance, plan->model, tensor, &plan->entries[index], &plan->coverage, err));
+    const struct tensor *weight = &model->tensors[index];
+    if (weight->views->factor == 0 || plan->wanted[index] != tensor_type(weight))
+        return;
+    int count = weight->view_count;
+    float *factors = arena_keep(&model->arena, alloc_zeroed((size_t)count, sizeof *factors));
+    for (int i = 0; i < count; i++)
+        factors[i] = weight->views[i].factor;
+    struct tensor tensor = {.role = T_UNKNOWN, .layer = weight->layer, .shape = shape_of(1, count, 1, 1)};
+    memcpy(tensor.name, tensor_companion(weight, "scale").text, GGUF_MAX_NAME);
+    plan->wanted[model->tensor_count] = TYPE_F32;
+    model_add_tensor(model, tensor, 1)->views[0] =
+        (struct view){.memory = factors, .type = TYPE_F32, .rows = 1, .columns = count};
 }
 
-/* A copied checkpoint is labelled by its head. */
-static void label(struct model *model, const struct plan *plan, const struct mix *mix)
+static bool plan_tensor(struct plan *plan, int index, const struct importance *importance, struct error *err)
 {
-    for (const struct mix *each = mixes; !mix && model->is_checkpoint && model->tensor_count && each->names; each++)
-        if (each->base == plan->placements[model_head(model) - model->tensors].type)
-            mix = each;
-    if (!mix)
+    const struct tensor *tensor = &plan->model->tensors[index];
+    enum type to = plan->placements[index].type = type_for_row(plan->wanted[index], tensor->shape.dims[0]);
+    bool quantized = false;
+    for (const struct view *view = tensor->views; view < tensor->views + tensor->view_count; view++) {
+        struct route route = route_to_type(view, to);
+        if (!route_accept(&plan->routes, plan->rules, plan->model, tensor->name, view, type_name(to), route, err))
+            return false;
+        quantized |= route.action == ACTION_QUANTIZE;
+    }
+    return !quantized || importance_find(importance, plan->model, tensor, &plan->entries[index], &plan->coverage, err);
+}
+
+/* The file type of the type that most weights have, or -1. */
+static int main_file_type(const struct plan *plan)
+{
+    int64_t weights[TYPE_COUNT] = {0};
+    enum type most = TYPE_F32;
+    for (int i = 0; i < plan->model->tensor_count; i++) {
+        enum type type = plan->placements[i].type;
+        weights[type] += shape_size(&plan->model->tensors[i].shape);
+        most = weights[type] > weights[most] ? type : most;
+    }
+    for (const struct mix *mix = mixes; mix->names; mix++)
+        if (mix->base == most)
+            return mix->file_type;
+    return most == TYPE_MXFP4 ? FILE_TYPE_MXFP4 : most == TYPE_NVFP4 ? FILE_TYPE_NVFP4 : -1;
+}
+
+/* A copied GGUF keeps its label. */
+static void label(struct model *model, const struct plan *plan, const struct recipe *recipe)
+{
+    bool kept = model->is_checkpoint && (!recipe->mix || (recipe->packed != PACKED_BY_MIX && plan->routes.count));
+    int file_type = kept ? main_file_type(plan) : recipe->mix ? recipe->mix->file_type : -1;
+    if (file_type < 0)
         return;
-    meta_set_u32(&model->meta, "general.file_type", mix->file_type);
+    meta_set_u32(&model->meta, "general.file_type", file_type);
     meta_set_u32(&model->meta, "general.quantization_version", QUANTIZATION_VERSION);
 }
 
@@ -44,9 +83,10 @@ static void record_imatrix(struct meta *meta, const struct imatrix *imatrix)
 bool plan_choose_types(struct plan *plan, struct model *model, const struct recipe *recipe,
                        const struct importance *importance, struct error *err)
 {
-    size_t count = (size_t)model->tensor_count;
+    size_t count = 2 * (size_t)model->tensor_count; /* each may gain a tensor of factors */
     const struct file *imatrix = importance->imatrix.file;
     plan->model = model;
+    plan->rules = recipe->allowed;
     plan->wanted = alloc_zeroed(count, sizeof *plan->wanted);
     plan->placements = alloc_zeroed(count, sizeof *plan->placements);
     plan->entries = alloc_zeroed(count, sizeof *plan->entries);
@@ -54,12 +94,14 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
     if (!recipe_apply(recipe, model, imatrix != NULL, plan->wanted, err))
         return false;
     for (int i = 0; i < model->tensor_count; i++)
-        if (!plan_tensor(plan, i, recipe, importance, err))
+        add_factors(plan, model, i);
+    for (int i = 0; i < model->tensor_count; i++)
+        if (!plan_tensor(plan, i, importance, err))
             return false;
     if (!importance_check_coverage(importance, &plan->coverage, err))
         return false;
 
-    label(model, plan, recipe->mix);
+    label(model, plan, recipe);
     if (imatrix && plan->coverage.matrices_covered)
         record_imatrix(&model->meta, &importance->imatrix);
     return true;
@@ -73,6 +115,7 @@ bool plan_place(struct plan *plan, const char *path, const struct split_options 
 void plan_free(struct plan *plan)
 {
     gguf_writer_close(&plan->writer);
+    route_log_free(&plan->routes);
     free(plan->wanted);
     free(plan->placements);
     free(plan->entries);

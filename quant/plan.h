@@ -16,6 +16,8 @@ struct plan {
     struct imatrix_entry *entries;
     struct gguf_writer writer;
     struct coverage coverage;
+    struct route_rules rules;
+    struct route_log routes;
 };
 
 /* Chooses the types, and records them in the model's metadata. `importance` must outlive the plan. */

@@ -1,7 +1,7 @@
 #include "quant/recipe.h"
 
 #include "common/memory.h"
-#include "quant/solver.h"
+#include "converters/kt/kt.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -50,13 +50,42 @@ bool recipe_add_rule_file(struct recipe *recipe, const char *path, struct error 
     return ok;
 }
 
-/* Experts that differ in type fit only in F32. */
-static enum type source_type(const struct tensor *tensor)
+/* MXFP4 is kept in place of any quantized type that would be no smaller. */
+static bool keeps_source(const struct recipe *recipe, const struct tensor *tensor, enum type kept, enum type type)
 {
-    for (int i = 1; i < tensor->view_count; i++)
-        if (tensor->views[i].type != tensor_type(tensor))
-            return TYPE_F32;
-    return tensor_type(tensor);
+    if (recipe->packed == PACKED_KEEP && view_root(tensor->views)->packed)
+        return type_is_quantized(kept);
+    if (recipe->packed == PACKED_KEEP_FP4)
+        return tensor->views->packed && (kept == TYPE_MXFP4 || kept == TYPE_NVFP4);
+    return kept == TYPE_MXFP4 && !recipe->pure && !recipe->for_kt && type_is_quantized(type) &&
+           type_bytes(type_for_row(type, tensor->shape.dims[0]), MAX_BLOCK) >= type_bytes(kept, MAX_BLOCK);
+}
+
+static enum type by_mix(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                        bool has_imatrix)
+{
+    enum type kept = keeping_type(model, tensor);
+    const struct packed_matrix *packed = view_root(tensor->views)->packed;
+    if (recipe->fp8_as_q8 && packed && packed->format.codes == CODES_E4M3)
+        return TYPE_Q8_0;
+    if (!recipe->mix)
+        return kept;
+    enum type type = recipe->pure ? recipe->mix->base : mix_type(recipe->mix, model, tensor, has_imatrix);
+    return keeps_source(recipe, tensor, kept, type) ? kept : type;
+}
+
+/* The nearest type that kt-kernel runs, for rows of this length. */
+static enum type for_kt(enum type type, int64_t columns)
+{
+    enum type fitted = type_for_row(type, columns);
+    if (kt_runs_type(fitted))
+        return type;
+    int bits = type_traits[fitted].bits;
+    if (fitted == TYPE_MXFP4 || fitted == TYPE_NVFP4)
+        return fitted == TYPE_MXFP4 ? TYPE_Q5_0 : TYPE_Q8_0;
+    if (columns % MAX_BLOCK)
+        return bits <= 4 ? TYPE_Q4_0 : TYPE_Q5_0;
+    return bits <= 4 ? TYPE_Q4_K : TYPE_Q5_K;
 }
 
 static enum type choose(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
@@ -65,16 +94,15 @@ static enum type choose(const struct recipe *recipe, const struct model *model, 
     if (!tensor_is_matrix(tensor))
         return model->is_checkpoint ? TYPE_F32 : tensor_type(tensor);
     if (tensor->role == T_OUTPUT && recipe->leave_output)
-        return source_type(tensor);
+        return keeping_type(model, tensor);
     if (tensor->role == T_EMBEDDING && recipe->embedding_type != TYPE_NONE)
         return recipe->embedding_type;
     if (tensor == model_head(model) && recipe->output_type != TYPE_NONE)
         return recipe->output_type;
     if (by_rule != TYPE_NONE)
         return by_rule;
-    if (!recipe->mix)
-        return source_type(tensor);
-    return recipe->pure ? recipe->mix->base : mix_type(recipe->mix, model, tensor, has_imatrix);
+    enum type type = by_mix(recipe, model, tensor, has_imatrix);
+    return recipe->for_kt && role_traits[tensor->role].per_expert ? for_kt(type, tensor->shape.dims[0]) : type;
 }
 
 /* Gives the rule's type to the matrices that it matches. */
@@ -103,19 +131,14 @@ bool recipe_apply(const struct recipe *recipe, const struct model *model, bool h
     for (int r = recipe->rule_count - 1; r >= 0; r--)
         if (!apply_rule(&recipe->rules[r], model, types, err))
             return false;
-    for (int i = 0; i < model->tensor_count; i++)
-        types[i] = choose(recipe, model, &model->tensors[i], types[i], has_imatrix);
+    for (int i = 0; i < model->tensor_count; i++) {
+        const struct tensor *tensor = &model->tensors[i];
+        types[i] = choose(recipe, model, tensor, types[i], has_imatrix);
+        enum type fitted = type_for_row(types[i], tensor->shape.dims[0]);
+        if (recipe->for_kt && role_traits[tensor->role].per_expert && !kt_runs_type(fitted))
+            return fail(err, "%s: kt-kernel has no correct kernel for %s", tensor->name, type_name(fitted));
+    }
     return true;
-}
-
-bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
-                         struct error *err)
-{
-    return recipe->allow_requantize || !type_is_quantized(tensor_type(tensor)) ||
-           fail(err,
-                "%s: %s: is already %s, and quantizing again adds a second error; start from the original model "
-                "or pass --allow-requantize to ingot-quantize",
-                model->path, tensor->name, tensor_type_name(tensor));
 }
 
 void recipe_free(struct recipe *recipe)

@@ -4,6 +4,7 @@
 
 #include "common/regex.h"
 #include "quant/mix.h"
+#include "quant/route.h"
 
 struct type_rule {
     char *text;
@@ -20,7 +21,12 @@ struct recipe {
     int rule_count;
     bool pure;         /* the mix's base type everywhere */
     bool leave_output; /* output.weight keeps its type */
-    bool allow_requantize;
+    struct route_rules allowed;
+    bool for_kt; /* experts get only types that kt-kernel runs */
+
+    /* ingot-convert's treatment of packed weights, whatever the mix. */
+    enum { PACKED_BY_MIX, PACKED_KEEP_FP4, PACKED_KEEP } packed;
+    bool fp8_as_q8;
 };
 
 #define RECIPE_COPY ((struct recipe){.embedding_type = TYPE_NONE, .output_type = TYPE_NONE})
@@ -37,10 +43,6 @@ bool recipe_add_rule_file(struct recipe *recipe, const char *path, struct error 
 /* Fills in the type wanted for every tensor, before any fallback. A rule that matches no matrix is a usage error. */
 bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
                   struct error *err);
-
-/* Refuses a tensor that is quantized already, unless the recipe allows it. */
-bool recipe_may_quantize(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
-                         struct error *err);
 
 void recipe_free(struct recipe *recipe);
 

@@ -17,12 +17,27 @@ struct column_weights {
     bool trusted;        /* measured on text, or estimated nearly as well */
 };
 
-/* A matrix whose rows each get one F32 step, and levels from -limit to limit. */
+/* Levels from `low` to `high`, stored plus `zero`, with one step for every `group` columns. */
+struct integer_grid {
+    int low, high, zero;
+    int64_t group;       /* 32, 64, 128 or the whole row */
+    enum type step_type; /* F32, F16 or BF16 */
+    bool signed_steps;
+    bool narrowed; /* a server may cast F32 steps to BF16, so the solver chooses among those */
+};
+
+/* For Q4_0, Q5_0 or Q8_0. */
+static inline struct integer_grid integer_grid_of(enum type type)
+{
+    int zero = type_traits[type].zero;
+    return (struct integer_grid){-zero, zero - 1, zero, type_traits[type].group, TYPE_F16, true};
+}
+
 struct row_problem {
     const float *weights;
-    int64_t rows, columns, stride; /* `columns` is a multiple of 64 */
-    const float *importance;       /* as in struct column_weights */
-    int limit;
+    int64_t rows, columns, stride; /* `columns` is a multiple of 32 and of the group */
+    struct column_weights importance;
+    struct integer_grid grid;
 };
 
 static inline int64_t solver_row_scratch(int64_t columns)
@@ -36,8 +51,11 @@ struct solver {
     void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns,
                    struct column_weights importance, uint8_t *out);
 
-    /* Gives each weight its level plus `limit`, row-major, and each row its step. */
+    /* Gives a code for each weight and a step for each group, both row-major. */
     void (*encode_rows)(const struct row_problem *problem, void *scratch, uint8_t *codes, float *steps);
+
+    /* The same for E4M3 codes, with one scale for each group of all the rows together. */
+    void (*encode_f8)(const struct row_problem *problem, uint8_t *codes, float *scales);
 };
 
 const struct solver *solver_for(enum isa isa);

@@ -169,36 +169,74 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
         }
 }
 
+INLINE vfloat snap_step(const struct integer_grid *grid, vfloat step)
+{
+    if (grid->step_type == TYPE_F16)
+        return snap_scale(step);
+    if (grid->step_type == TYPE_F32 && !grid->narrowed)
+        return step;
+    return (vfloat)(((vuint)step + 0x7FFF + ((vuint)step >> 16 & 1)) & 0xFFFF0000);
+}
+
+/* `count` columns from `column` of one vector of rows: whole groups, and at most MAX_BLOCK unless they are one group.
+ */
+static void encode_span(const struct row_problem *problem, const struct grid *grid, int64_t row, int64_t column,
+                        int count, vfloat *x, uint8_t *codes, float *steps)
+{
+    int64_t rows = MIN(LANES, problem->rows - row), groups = problem->columns / grid->group;
+    vfloat *w = x + count, found[MAX_GROUPS] = {0};
+    load_columns(problem->weights + row * problem->stride + column, rows, problem->stride, count, x);
+    weigh_columns(x, problem->importance.values, column, count, grid->search.emphasis, w);
+    for (int g = 0; g < count / grid->group; g++) {
+        struct group group;
+        group_prepare(grid, SYMMETRIC, x + g * grid->group, w + g * grid->group, NULL, &group);
+        found[g] = snap_step(&problem->grid,
+                             grid->search.main.count ? fit_group(grid, SYMMETRIC, &group).step : fit_row(grid, &group));
+        for (int64_t lane = 0; lane < rows; lane++)
+            steps[(row + lane) * groups + column / grid->group + g] = found[g][lane];
+    }
+
+    struct grid piece = *grid;
+    piece.group = 32;
+    for (int at = 0; at < count; at += MAX_BLOCK) {
+        vint levels[MAX_BLOCK];
+        uint8_t bytes[LANES][MAX_BLOCK];
+        int size = MIN(MAX_BLOCK, count - at);
+        for (int i = 0; i < size; i += piece.group)
+            assign_codes(&piece, SYMMETRIC, x + at + i, found[(at + i) / grid->group], v_all(0), levels + i);
+        rows_of_bytes(levels, size, bytes);
+        for (int64_t lane = 0; lane < rows; lane++)
+            memcpy(codes + (row + lane) * problem->columns + column + at, bytes[lane], (size_t)size);
+    }
+}
+
 static void encode_rows(const struct row_problem *problem, void *scratch, uint8_t *codes, float *steps)
 {
-    int columns = (int)problem->columns;
-    struct grid grid = {.group = columns,
-                        .groups = 1,
-                        .low = (float)-problem->limit,
-                        .high = (float)problem->limit,
-                        .zero = problem->limit};
-    vfloat *x = scratch, *w = x + columns;
-    weigh_columns(x, problem->importance, 0, columns, false, w);
+    const struct grid grid = grid_for_integers(&problem->grid, problem->importance.trusted);
+    int64_t span = grid.group == problem->columns ? grid.group : MAX_BLOCK;
+    for (int64_t row = 0; row < problem->rows; row += LANES)
+        for (int64_t column = 0; column < problem->columns; column += span)
+            encode_span(problem, &grid, row, column, (int)MIN(span, problem->columns - column), scratch, codes, steps);
+}
 
-    for (int64_t row = 0; row < problem->rows; row += LANES) {
-        int64_t rows = MIN(LANES, problem->rows - row);
-        struct group group;
-        load_columns(problem->weights + row * problem->stride, rows, problem->stride, columns, x);
-        group_prepare(&grid, SYMMETRIC, x, w, NULL, &group);
-        vfloat step = fit_row(&grid, &group);
-        v_store_some(steps + row, rows, step);
-
-        struct grid piece = grid;
-        for (int at = 0; at < columns; at += MAX_BLOCK) {
-            vint levels[MAX_BLOCK];
-            uint8_t bytes[LANES][MAX_BLOCK];
-            piece.group = MIN(MAX_BLOCK, columns - at);
-            assign_codes(&piece, SYMMETRIC, x + at, step, v_all(0), levels);
-            rows_of_bytes(levels, piece.group, bytes);
-            for (int64_t lane = 0; lane < rows; lane++)
-                memcpy(codes + (row + lane) * columns + at, bytes[lane], (size_t)piece.group);
+/* A float's error is in proportion to its size, so no scale is much better than the one that just fits. */
+static void encode_f8(const struct row_problem *problem, uint8_t *codes, float *scales)
+{
+    int64_t group = problem->grid.group;
+    for (int64_t column = 0; column < problem->columns; column += group) {
+        vfloat largest = v_all(NEGLIGIBLE);
+        for (int64_t row = 0; row < problem->rows; row++)
+            for (int64_t i = 0; i < group; i += LANES)
+                largest = v_max(v_abs(v_load(problem->weights + row * problem->stride + column + i)), largest);
+        float scale = scales[column / group] = v_largest(largest) / E4M3_MAX, inverse = 1 / scale;
+        for (int64_t row = 0; row < problem->rows; row++) {
+            const float *from = problem->weights + row * problem->stride + column;
+            uint8_t *to = codes + row * problem->columns + column;
+#pragma omp simd
+            for (int64_t i = 0; i < group; i++)
+                to[i] = e4m3_narrow(from[i] * inverse);
         }
     }
 }
 
-const struct solver ISA_SYMBOL(solver) = {encode, encode_rows};
+const struct solver ISA_SYMBOL(solver) = {encode, encode_rows, encode_f8};

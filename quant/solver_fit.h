@@ -170,6 +170,19 @@ INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const st
     }
 }
 
+/* The least positive step that leaves no weight more than `past` steps beyond the grid. */
+INLINE vfloat covering_step(const struct grid *grid, const struct group *group, float past)
+{
+    return v_max(group->least / (grid->low - past), group->greatest / (grid->high + past));
+}
+
+INLINE void try_positive(const struct grid *grid, const struct group *group, struct fit *best)
+{
+    for (int i = 0; i < grid->search.main.count; i++)
+        keep_better(best, fit_from(grid, SYMMETRIC, group, covering_step(grid, group, overshoot(grid->search.main, i)),
+                                   v_all(0)));
+}
+
 INLINE void try_affine(const struct grid *grid, const struct group *group, struct fit *best)
 {
     struct overshoots range = grid->search.main;
@@ -188,6 +201,8 @@ INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const 
     struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
     if (kind == AFFINE)
         try_affine(grid, group, &best);
+    else if (kind == SYMMETRIC && grid->positive_steps)
+        try_positive(grid, group, &best);
     else
         try_symmetric(grid, kind, group, &best);
     for (int i = 0; i < grid->search.refits; i++)
@@ -200,7 +215,7 @@ INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const 
 INLINE vfloat fit_row(const struct grid *grid, const struct group *group)
 {
     float deviations = grid->high < 16 ? 2.0F : 3.2F;
-    vfloat coarsest = v_max(-group->least, group->greatest) / grid->high;
+    vfloat coarsest = covering_step(grid, group, 0);
     vfloat finest = v_min(v_sqrt(group->spread / group->total) * (deviations / grid->high), coarsest * 0.8F);
     vfloat ratio = v_sqrt(v_sqrt(v_max(finest * reciprocal(coarsest), v_all(1e-4F)))), start = coarsest;
 

@@ -5,18 +5,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A unit stays in the L2 cache. A transposed one is larger, since each of its columns is a read of its own. */
+/* A unit stays in the L2 cache. A scattered one is larger, since each of its columns is a read of its own. */
 #define UNIT_WEIGHTS (1 << 18)
-#define TRANSPOSED_UNIT_WEIGHTS (1 << 20)
-
-struct piece {
-    const struct view *view;
-    const struct tensor *tensor;
-};
+#define SCATTERED_UNIT_WEIGHTS (1 << 20)
 
 struct stream {
     const struct stream_job *job;
-    struct piece *pieces;
+    const struct piece *pieces, **order;
     int64_t piece_count, weights;
 
     /* These change under the lock. */
@@ -25,25 +20,30 @@ struct stream {
 
 static int by_source_position(const void *a, const void *b)
 {
-    const struct view *x = ((const struct piece *)a)->view, *y = ((const struct piece *)b)->view;
+    const struct piece *p = *(const struct piece *const *)a, *q = *(const struct piece *const *)b;
+    const struct view *x = p->view, *y = q->view;
     if (x->file != y->file)
         return x->file && y->file ? strcmp(x->file->path, y->file->path) : x->file ? 1 : -1;
-    return (x->offset > y->offset) - (x->offset < y->offset);
+    return x->offset != y->offset ? (x->offset > y->offset) - (x->offset < y->offset) : (p > q) - (p < q);
 }
 
-static void list_pieces(struct stream *stream)
+static struct piece *list_views(const struct model *model, int64_t *count)
 {
-    const struct model *model = stream->job->model;
-    for (int t = 0; t < model->tensor_count; t++) {
-        const struct tensor *tensor = &model->tensors[t];
-        if (stream->job->experts_only && !role_traits[tensor->role].per_expert)
-            continue;
-        for (int v = 0; v < tensor->view_count; v++)
-            APPEND(stream->pieces, stream->piece_count, (struct piece){&tensor->views[v], tensor});
-        stream->weights += shape_size(&tensor->shape);
+    struct piece *pieces = NULL;
+    for (int t = 0; t < model->tensor_count; t++)
+        for (int v = 0; v < model->tensors[t].view_count; v++)
+            APPEND(pieces, *count, (struct piece){&model->tensors[t].views[v], &model->tensors[t], v});
+    return pieces;
+}
+
+static void order_pieces(struct stream *stream)
+{
+    stream->order = alloc_zeroed((size_t)stream->piece_count, sizeof *stream->order);
+    for (int64_t i = 0; i < stream->piece_count; i++) {
+        stream->order[i] = &stream->pieces[i];
+        stream->weights += stream->pieces[i].view->rows * stream->pieces[i].view->columns;
     }
-    if (stream->pieces)
-        qsort(stream->pieces, (size_t)stream->piece_count, sizeof *stream->pieces, by_source_position);
+    qsort(stream->order, (size_t)stream->piece_count, sizeof *stream->order, by_source_position);
 }
 
 /* Returns the unit's number, or -1 when none is left. */
@@ -51,23 +51,26 @@ static int64_t take_unit(struct stream *stream, struct unit *unit)
 {
     if (stream->next_piece == stream->piece_count)
         return -1;
-    struct piece piece = stream->pieces[stream->next_piece];
-    const struct view *view = piece.view;
-    int64_t weights = view->transposed_stride ? TRANSPOSED_UNIT_WEIGHTS : UNIT_WEIGHTS;
-    int64_t rows = round_up(divide_up(weights, view->columns), stream->job->row_multiple),
-            left = view->rows - stream->next_row;
+    const struct stream_job *job = stream->job;
+    const struct piece *piece = stream->order[stream->next_piece];
+    const struct view *view = piece->view;
+    int64_t weights = MAX(view_is_scattered(view) ? SCATTERED_UNIT_WEIGHTS : UNIT_WEIGHTS, job->unit_weights);
+    int64_t multiple = MAX(job->row_multiple, view->packed ? packed_row_multiple(&view->packed->format) : 1);
+    int64_t rows = round_up(divide_up(weights, view->columns), multiple), left = view->rows - stream->next_row;
     *unit = (struct unit){
-        .tensor = piece.tensor,
+        .tensor = piece->tensor,
         .view = view,
-        .index = (int)(view - piece.tensor->views),
+        .index = piece->index,
         .first = stream->next_row,
         .count = MIN(rows, left),
-        .source = view->file ? view->file->path : stream->job->model->path,
-        .isa = stream->job->isa,
+        .source = view->file ? view->file->path : job->model->path,
+        .isa = job->isa,
+        .piece = piece - stream->pieces,
+        .name = piece->name,
     };
     stream->next_row = rows < left ? stream->next_row + rows : 0;
     stream->next_piece += rows >= left;
-    report_progress(stream->job->reporter, stream->weights_taken, stream->weights, "weights");
+    report_progress(job->reporter, stream->weights_taken, stream->weights, "weights");
     stream->weights_taken += unit->count * view->columns;
     return stream->units_taken++;
 }
@@ -95,22 +98,32 @@ static void work(struct stream *stream, struct first_error *failure)
             !stream->job->run(stream->job->context, &unit, &workspace, &cause))
             first_error_report(failure, number, &cause);
     }
-    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance, &workspace.work,
-                                &workspace.result};
+    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance.values,
+                                &workspace.work,   &workspace.codes, &workspace.result};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
 }
 
 bool stream_run(const struct stream_job *job, struct error *err)
 {
-    struct stream stream = {.job = job};
+    struct stream stream = {job, job->pieces, .piece_count = job->piece_count};
+    struct piece *views = job->pieces ? NULL : list_views(job->model, &stream.piece_count);
     struct first_error failure = FIRST_ERROR(err);
-    list_pieces(&stream);
+    stream.pieces = job->pieces ? job->pieces : views;
+    order_pieces(&stream);
 #pragma omp parallel
     work(&stream, &failure);
-    free(stream.pieces);
+    free(stream.order);
+    free(views);
     report_progress(job->reporter, stream.weights, stream.weights, "weights");
     return first_error_none(&failure);
+}
+
+bool unit_fail(const struct unit *unit, struct error *err)
+{
+    if (!unit->name && role_traits[unit->tensor->role].per_expert)
+        error_prefix(err, "expert %d", tensor_view_origin(unit->tensor, unit->index).expert);
+    return fail_in(err, "%s: %s", unit->source, unit->name ? unit->name : unit->tensor->name);
 }
 
 const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t row, int64_t count, float limit,
@@ -121,8 +134,7 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
     if (!buffer_reserve(into, type_bytes(TYPE_F32, count * columns), err))
         return NULL;
     float *strip = into->data;
-    codec->decode(unit->view->type, (const char *)unit->stored + row * view_row_bytes(unit->view), count * columns,
-                  strip);
+    view_decode(unit->view, codec, unit_row(unit, row), count, strip);
     int64_t bad = codec->find_beyond(strip, count * columns, limit);
     if (bad < 0)
         return strip;
@@ -131,11 +143,9 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
         error_set(err, false, "%g is too large for %s; it needs BF16 or F32", strip[bad], target);
     else
         error_set(err, false, "the weight is %s; the file is broken", isnan(strip[bad]) ? "NaN" : "infinite");
-    struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
+    struct view_origin origin = unit->name ? (struct view_origin){0} : tensor_view_origin(unit->tensor, unit->index);
     error_prefix(err, "row %" PRId64 ", column %" PRId64, origin.row + unit->first + row + bad / columns,
                  origin.column + bad % columns);
-    if (unit->tensor->view_count > 1)
-        error_prefix(err, "expert %d", origin.expert);
-    error_prefix(err, "%s: %s", unit->source, unit->tensor->name);
+    unit_fail(unit, err);
     return NULL;
 }

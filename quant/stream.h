@@ -5,28 +5,46 @@
 #include "common/cpu.h"
 #include "common/memory.h"
 #include "common/reporter.h"
-#include "formats/model/model.h"
+#include "quant/importance.h"
+
+/* A view to stream, and what to call it in errors: `name`, or if that is NULL view `index` of `tensor`. */
+struct piece {
+    const struct view *view;
+    const struct tensor *tensor;
+    int index;
+    const char *name;
+};
 
 struct unit {
     const struct tensor *tensor;
     const struct view *view;
-    int index; /* of the view in its tensor */
+    int index;
     int64_t first, count;
     const char *source; /* a path to name in errors */
     enum isa isa;
     const void *stored; /* the rows, in the view's type */
+    int64_t piece;      /* its number in the job */
+    const char *name;
 };
+
+static inline const uint8_t *unit_row(const struct unit *unit, int64_t row)
+{
+    return (const uint8_t *)unit->stored + row * view_row_bytes(unit->view);
+}
 
 /* One thread's scratch space. */
 struct workspace {
-    struct buffer stored;                          /* the stream's own */
-    struct buffer strip, importance, work, result; /* for the job */
+    struct buffer stored;                     /* the stream's own */
+    struct buffer strip, work, codes, result; /* for the job */
+    struct importance_memory importance;
 };
 
 struct stream_job {
     const struct model *model;
-    bool experts_only;
-    int row_multiple; /* units start at multiples of it */
+    const struct piece *pieces; /* NULL for every view of the model */
+    int64_t piece_count;
+    int row_multiple;     /* units start at multiples of it */
+    int64_t unit_weights; /* at least about this many; may be 0 */
     enum isa isa;
     const struct reporter *reporter;
     bool (*run)(void *context, const struct unit *unit, struct workspace *workspace, struct error *err);
@@ -38,6 +56,9 @@ bool stream_run(const struct stream_job *job, struct error *err);
 
 /* Reads a unit's rows. A stream has done that for its own. */
 bool unit_load(struct unit *unit, struct buffer *into, struct error *err);
+
+/* Says in an error which matrix the unit is of. Returns false. */
+bool unit_fail(const struct unit *unit, struct error *err);
 
 /* Decodes `count` rows from row `row` of the unit. A weight that is not finite, or
  * is beyond `limit`, is an error that says where it is and that it is too large for `target`. Returns NULL then. */

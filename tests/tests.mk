@@ -21,7 +21,9 @@ SHARED ?= ../shared
 ORACLES := $(CACHE)/oracles-$(shell cat tests/interop/environment.yml tests/interop/requirements.txt | cksum | cut -d' ' -f1)
 KT_PACKAGES := kt-kernel==0.7.2 gguf==0.19.0 safetensors==0.8.0 numpy==2.4.6 pyyaml==6.0.3
 KT_ORACLE := $(CACHE)/kt-kernel-$(shell echo $(KT_PACKAGES) | cat - tests/interop/kt-environment.yml | cksum | cut -d' ' -f1)
-PYTHON := INGOT_KT=$(KT_ORACLE) INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
+LLM_COMPRESSOR := $(ORACLES)/llmcompressor-0.15.0
+PYTHON := INGOT_KT=$(KT_ORACLE) INGOT_LLM_COMPRESSOR=$(LLM_COMPRESSOR) \
+          INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
           PYTHONDONTWRITEBYTECODE=1 $(ORACLES)/bin/python
 
 oracles: $(ORACLES)/installed $(KT_ORACLE)/installed
@@ -32,6 +34,11 @@ $(KT_ORACLE)/installed: | $(ORACLES)/installed
 $(ORACLES)/installed:
 	micromamba create --yes --prefix $(ORACLES) --file tests/interop/environment.yml
 	$(ORACLES)/bin/python -m pip install --quiet --requirement tests/interop/requirements.txt
+	touch $@
+
+$(LLM_COMPRESSOR)/installed: | $(ORACLES)/installed
+	$(ORACLES)/bin/python -m venv --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet $(subst -,==,$(notdir $(@D)))
 	touch $@
 
 PROBES := $(BUILD)/tests/ingot_probe $(BUILD)/tests/llama_probe
@@ -47,10 +54,10 @@ $(BUILD)/tests/llama_probe: tests/interop/llama_probe.c tests/interop/probe_io.h
 interop: $(TOOLS) $(PROBES) oracles
 	$(PYTHON) -m pytest tests/interop $(ARGS)
 
-acceptance: $(TOOLS) $(PROBES)
+acceptance: $(TOOLS) $(PROBES) $(LLM_COMPRESSOR)/installed
 	INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
-bench: $(TOOLS) oracles
+bench: $(TOOLS) $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)
 
 C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]'))

@@ -13,7 +13,7 @@
 struct values {
     struct write_values write;
     const char *outfile, *outtype;
-    bool vocab_only, split, merge, print_models;
+    bool fp8_as_q8, vocab_only, split, merge, print_models;
 };
 
 #define AT(field) offsetof(struct values, field)
@@ -22,13 +22,13 @@ struct values {
 static const struct option options[] = {
     {"--outfile",                OPTION_TEXT, "PATH", AT(outfile),      "a file or a folder; {ftype} and {FTYPE} stand for the type"},
     {"--outtype",                OPTION_TEXT, "TYPE", AT(outtype),      "f32, f16, bf16, q8_0 or auto (default)"},
+    {"--fp8-as-q8",              OPTION_FLAG, NULL,   AT(fp8_as_q8),    "store FP8 weights as Q8_0, not in 16 bits"},
     {"--vocab-only",             OPTION_FLAG, NULL,   AT(vocab_only),   "write no tensors"},
     {"--split",                  OPTION_FLAG, NULL,   AT(split),        "split, by default into files of 128 tensors"},
     {"--merge",                  OPTION_FLAG, NULL,   AT(merge),        "write one file (the default)"},
     {"--print-supported-models", OPTION_FLAG, NULL,   AT(print_models), "list the checkpoint classes that convert"},
     {"--verbose|--use-temp-file|--no-lazy|--no-mtp|--no-nextn", OPTION_IGNORED},
     {"--mtp|--fuse-gate-up-exps", OPTION_UNSUPPORTED, .help = "no supported architecture has such tensors"},
-    {"--fp8-as-q8",               OPTION_UNSUPPORTED, .help = "FP8 checkpoints cannot be read"},
     {"--mmproj",                  OPTION_UNSUPPORTED, .help = "only text models convert"},
     {"--remote",                  OPTION_UNSUPPORTED, .help = "download the checkpoint first"},
     {"--mistral-format",          OPTION_UNSUPPORTED, .help = "use the checkpoint in the transformers format"},
@@ -55,8 +55,9 @@ static void print_models(const struct session *session)
 static const char *automatic_type(const struct model *model)
 {
     for (int i = 0; i < model->tensor_count; i++)
-        if (tensor_is_matrix(&model->tensors[i]) && tensor_type(&model->tensors[i]) != TYPE_F32)
-            return type_name(tensor_type(&model->tensors[i]));
+        if (tensor_is_matrix(&model->tensors[i]) && !view_root(model->tensors[i].views)->packed &&
+            view_float_type(model->tensors[i].views) != TYPE_F32)
+            return type_name(view_float_type(model->tensors[i].views));
     return "F16";
 }
 
@@ -128,6 +129,8 @@ static bool run(struct session *session, void *context, struct error *err)
                         &recipe.mix, err);
     if (ok) {
         recipe.pure = true;
+        recipe.packed = automatic ? PACKED_KEEP : PACKED_KEEP_FP4;
+        recipe.fp8_as_q8 = values->fp8_as_q8;
         char *path = output_path(values->outfile ? values->outfile : model.path, &model, recipe.mix);
         ok = write_model(session, &values->write, &model, &recipe, &(struct importance){0}, path, err);
         free(path);

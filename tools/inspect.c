@@ -2,7 +2,7 @@
 #include "tools/command.h"
 
 #include "converters/gguf/narrow.h"
-#include "converters/kt/folder.h"
+#include "converters/kt/kt.h"
 #include "tools/compare_report.h"
 
 #include <stdio.h>
@@ -46,11 +46,13 @@ static json_t *value_json(const struct meta_entry *entry)
 
 static int64_t stored_bytes(const struct tensor *tensor)
 {
-    const struct view *view = &tensor->views[0];
-    if (view->amx.bits)
-        return amx_bytes(view->amx.bits, shape_size(&tensor->shape)) +
-               type_bytes(TYPE_F32, view->rows * tensor->view_count);
-    return type_bytes(view->type, shape_size(&tensor->shape));
+    const struct view *view = tensor->views, *root = view_root(view);
+    if (!root->packed)
+        return type_bytes(root->type, shape_size(&tensor->shape));
+    int64_t bytes = 0;
+    for (enum packed_array array = 0; array < PACKED_ARRAYS; array++)
+        bytes += packed_bytes((struct packed_shape){&root->packed->format, view->rows, view->columns}, array);
+    return bytes * tensor->view_count;
 }
 
 static json_t *model_json(const struct model *model)

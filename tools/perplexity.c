@@ -1,7 +1,7 @@
 /* ingot-perplexity: perplexity, and divergence from a reference. */
 #include "tools/perplexity_report.h"
 
-#include "converters/kt/folder.h"
+#include "converters/kt/kt.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -35,6 +35,12 @@ json_t *files_json(const struct output *output)
     return files;
 }
 
+json_t *route_json(const char *name, const struct view *view, const char *type, struct route route)
+{
+    return json_pack("{so ss ss ss ss?}", "name", json_from_span(span_of(name)), "source_type", view_type_name(view),
+                     "type", type, "action", action_name(route.action), "reason", route.why);
+}
+
 json_t *coverage_json(const struct coverage *coverage)
 {
     return json_pack("{si si si si}", "matrices", coverage->matrices, "matrices_covered", coverage->matrices_covered,
@@ -56,11 +62,12 @@ static json_t *plan_json(const struct plan *plan, const struct totals *totals, b
     json_t *tensors = json_array();
     for (int i = 0; i < plan->model->tensor_count; i++) {
         const struct tensor *tensor = &plan->model->tensors[i];
-        json_array_append_new(
-            tensors, json_pack("{so ss ss ss sI sb}", "name", json_from_span(span_of(tensor->name)), "source_type",
-                               type_name(tensor_type(tensor)), "wanted_type", type_name(plan->wanted[i]), "type",
-                               type_name(plan->placements[i].type), "bytes", (json_int_t)planned_bytes(plan, i),
-                               "imatrix", plan->entries[i].sums != NULL));
+        enum type type = plan->placements[i].type;
+        json_t *entry = route_json(tensor->name, tensor->views, type_name(type), route_to_type(tensor->views, type));
+        json_object_update_new(entry,
+                               json_pack("{ss sI sb}", "wanted_type", type_name(plan->wanted[i]), "bytes",
+                                         (json_int_t)planned_bytes(plan, i), "imatrix", plan->entries[i].sums != NULL));
+        json_array_append_new(tensors, entry);
     }
     const struct output *output = &plan->writer.output;
     return json_pack("{sb sI sI sf so so so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights, "bytes",
@@ -73,8 +80,9 @@ static void print_tensor(const struct plan *plan, int index)
     const struct tensor *tensor = &plan->model->tensors[index];
     enum type type = plan->placements[index].type;
     print_text(span_of(tensor->name), 34);
-    printf(" %16s  %-7s -> %-7s %10.2f MB", shape_text(&tensor->shape).text, type_name(tensor_type(tensor)),
-           type_name(type), 1e-6 * (double)planned_bytes(plan, index));
+    printf(" %16s  %-7s -> %-7s %10.2f MB  %s", shape_text(&tensor->shape).text, tensor_type_name(tensor),
+           type_name(type), 1e-6 * (double)planned_bytes(plan, index),
+           action_name(route_to_type(tensor->views, type).action));
     if (type != plan->wanted[index])
         printf("  (fallback from %s)", type_name(plan->wanted[index]));
     printf("\n");

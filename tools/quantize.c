@@ -1,20 +1,20 @@
-/* ingot-quantize: a checkpoint or a GGUF to a quantized GGUF or an expert folder. */
+/* ingot-quantize: a checkpoint or a GGUF to a quantized GGUF, an expert folder or a packed checkpoint. */
 #include "tools/write_job.h"
 
 #include "common/memory.h"
 #include "converters/gguf/keys.h"
+#include "converters/kt/kt.h"
 
+#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
-#define DEFAULT_POOLS 2 /* as the server's */
 #define UNSET INT32_MIN
 
 struct values {
     struct write_values write;
     struct recipe recipe;
-    struct kt_format experts; /* no bits for a GGUF */
-    const char *imatrix, *output_type, *embedding_type, *prune_layers;
+    struct folder_request folder; /* no type for a GGUF */
+    const char *imatrix, *output_type, *embedding_type, *prune_layers, *runtime;
     struct word_list included, excluded, rules, rule_files;
 };
 
@@ -31,24 +31,27 @@ static const struct option options[] = {
     {"--tensor-type-file",     OPTION_LIST, "FILE",       AT(rule_files),              "more such rules, separated by white space"},
     {"--pure",                 OPTION_FLAG, NULL,         AT(recipe.pure),             "use the mix's base type for every matrix"},
     {"--leave-output-tensor",  OPTION_FLAG, NULL,         AT(recipe.leave_output),     "keep the type of output.weight"},
-    {"--allow-requantize",     OPTION_FLAG, NULL,         AT(recipe.allow_requantize), "quantize tensors that already are"},
+    {"--allow-requantize",     OPTION_FLAG, NULL,         AT(recipe.allowed.allow_requantize), "quantize a GGUF's tensors that already are"},
+    {"--exact",                OPTION_FLAG, NULL,         AT(recipe.allowed.exact),    "refuse any new rounding"},
     {"--prune-layers",         OPTION_TEXT, "N,N",        AT(prune_layers),            "leave these layers out"},
     {"--keep-split",           OPTION_FLAG, NULL,         AT(write.split.like_source), "split as the input GGUF is split"},
-    {"--threadpool-count",     OPTION_INT,  "N",          AT(experts.pools),           "cut AMX experts for N thread pools (default 2)"},
+    {"--runtime",              OPTION_TEXT, "NAME",       AT(runtime),                 "llama.cpp (default), or ktransformers: a GGUF that its LLAMAFILE method runs"},
+    {"--threadpool-count",     OPTION_INT,  "N",          AT(folder.pools),            "KTransformers' thread pools (default 2)"},
+    {"--group-size",           OPTION_INT,  "N",          AT(folder.group),            "columns that share a scale: 32, 64, 128 (default) or -1 for all"},
+    {"--bits",                 OPTION_INT,  "4|8",        AT(folder.bits),             "the width of MARLIN's codes (default 4)"},
+    {"--experts-only",         OPTION_FLAG, NULL,         AT(folder.experts_only),     "in a checkpoint, pack only the routed experts"},
+    {"--tensor-parallel",      OPTION_INT,  "N",          AT(folder.tensor_parallel),  "check a checkpoint's shapes for N GPUs (default 1)"},
     {0},
 };
 /* clang-format on */
 
 static bool parse_type(const char *word, struct values *values, struct error *err)
 {
-    for (int bits = 4; bits <= 8; bits += 4)
-        if (strcasecmp(word, amx_name(bits)) == 0) {
-            values->experts.bits = bits;
-            return true;
-        }
-    if (mix_parse(word, &values->recipe.mix, err))
+    values->folder.type = folder_type_find(word);
+    if (values->folder.type || mix_parse(word, &values->recipe.mix, err))
         return true;
-    error_append(err, " %s %s", amx_name(4), amx_name(8));
+    for (const struct folder_type *type = folder_types; type->format.name; type++)
+        error_append(err, " %s", type->format.name);
     return false;
 }
 
@@ -81,6 +84,40 @@ static bool build_recipe(struct values *values, struct error *err)
     return ok;
 }
 
+/* Leaves 0 in the numbers that were not given. */
+static bool check_folder_usage(struct values *values, struct error *err)
+{
+    struct folder_request *request = &values->folder;
+    const struct folder_type *type = request->type;
+    bool checkpoint = type && !type->experts_only;
+    char group[16];
+    snprintf(group, sizeof group, "%d", request->group);
+    if (values->runtime && (type || !choices_have("llama.cpp|ktransformers", span_of(values->runtime))))
+        return fail_usage(err, "--runtime is llama.cpp or ktransformers, and is only for GGUF");
+    values->recipe.for_kt = values->runtime && strcmp(values->runtime, "ktransformers") == 0;
+    if (request->pools != UNSET && (request->pools < 1 || checkpoint || (!type && !values->recipe.for_kt)))
+        return fail_usage(
+            err, "--threadpool-count must be at least 1, and is only for expert folders and --runtime ktransformers");
+    if (request->group != UNSET && (!type || !type->groups))
+        return fail_usage(err, "--group-size is only for GPTQ_INT4, RAWINT4, W4A16, W8A16 and MARLIN");
+    if (request->group != UNSET && !choices_have(type->groups, span_of(group)))
+        return fail_usage(err, "the --group-size of %s is one of %s", type->format.name, type->groups);
+    if (request->bits != UNSET &&
+        (!type || type->format.layout != LAYOUT_MARLIN || (request->bits != 4 && request->bits != 8)))
+        return fail_usage(err, "--bits is 4 or 8, and is only for MARLIN");
+    if (request->tensor_parallel != UNSET && (!checkpoint || request->tensor_parallel < 1))
+        return fail_usage(err, "--tensor-parallel must be at least 1, and is only for W4A16, W8A16, FP8 and MARLIN");
+    if (request->experts_only && !type)
+        return fail_usage(err, "--experts-only is not for GGUF; use --tensor-type");
+    if (type && values->prune_layers)
+        return fail_usage(err, "--prune-layers is only for GGUF: a folder must match the original model's config");
+
+    int *numbers[] = {&request->pools, &request->group, &request->bits, &request->tensor_parallel};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        *numbers[i] = *numbers[i] == UNSET ? 0 : *numbers[i];
+    return true;
+}
+
 static bool check_usage(const struct values *values, const char *in, struct error *err)
 {
     const struct split_options *split = &values->write.split;
@@ -88,10 +125,6 @@ static bool check_usage(const struct values *values, const char *in, struct erro
         return fail_usage(err, "--include-weights and --exclude-weights cannot be combined");
     if ((values->included.count || values->excluded.count) && !values->imatrix)
         return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
-    if (values->experts.pools != UNSET && (!values->experts.bits || values->experts.pools < 1))
-        return fail_usage(err, "--threadpool-count must be at least 1, and is only for AMXINT4 and AMXINT8");
-    if (values->experts.bits && values->prune_layers)
-        return fail_usage(err, "--prune-layers is only for GGUF: an expert folder must match the original model");
     if (split->like_source &&
         (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
         return fail_usage(err, "--keep-split needs a GGUF input and no other split option");
@@ -132,13 +165,15 @@ static char *default_output(const struct model *model, const struct mix *mix)
     return path;
 }
 
-/* Beside the model, named as KTransformers' own tool names it. */
-static char *default_folder(const struct model *model, struct kt_format format)
+/* Beside the model; an AMX folder is named as KTransformers' own tool names it. */
+static char *default_folder(const struct model *model, struct folder_request request)
 {
-    char *path = realpath(model->path, NULL);
+    char *path = realpath(model->path, NULL), pools[24] = "";
     struct span stem = span_of(path ? path : model->path);
     stem.size -= span_ends(stem, ".gguf") ? strlen(".gguf") : 0;
-    char *folder = alloc_printf("%.*s-%s-NUMA%d", (int)stem.size, stem.data, kt_method(format), format.pools);
+    if (request.type->format.layout == LAYOUT_AMX)
+        snprintf(pools, sizeof pools, "-NUMA%d", request.pools ? request.pools : DEFAULT_POOLS);
+    char *folder = alloc_printf("%.*s-%s%s", (int)stem.size, stem.data, request.type->format.name, pools);
     free(path);
     return folder;
 }
@@ -146,14 +181,19 @@ static char *default_folder(const struct model *model, struct kt_format format)
 static bool write_output(const struct session *session, const struct values *values, struct model *model,
                          const struct importance *importance, const char *out, struct error *err)
 {
-    struct kt_format format = {values->experts.bits,
-                               values->experts.pools == UNSET ? DEFAULT_POOLS : values->experts.pools};
-    char *path = out           ? alloc_printf("%s", out)
-                 : format.bits ? default_folder(model, format)
-                               : default_output(model, values->recipe.mix);
-    bool ok = format.bits
-                  ? write_experts(session, &values->write, model, format, &values->recipe, importance, path, err)
-                  : write_model(session, &values->write, model, &values->recipe, importance, path, err);
+    const struct recipe *recipe = &values->recipe;
+    if (recipe->for_kt && !kt_prepare_gguf(model, values->folder.pools, &session->reporter, err))
+        return fail_in(err, "%s", model->path);
+    char *path = out                   ? alloc_printf("%s", out)
+                 : values->folder.type ? default_folder(model, values->folder)
+                                       : default_output(model, recipe->mix);
+    bool ok = values->folder.type
+                  ? write_folder(session, &values->write, model, values->folder, recipe, importance, path, err)
+                  : write_model(session, &values->write, model, recipe, importance, path, err);
+    if (ok && recipe->for_kt)
+        report_note(&session->reporter,
+                    "serve the original model with --kt-method LLAMAFILE --kt-threadpool-count %d --kt-weight-path %s",
+                    MAX(values->folder.pools, 1), path);
     free(path);
     return ok;
 }
@@ -168,7 +208,7 @@ static bool run(struct session *session, void *context, struct error *err)
     const char *out;
 
     bool ok = parse_words(&session->words, values, &out, err) && check_usage(values, session->words.words[0], err) &&
-              build_recipe(values, err) &&
+              check_folder_usage(values, err) && build_recipe(values, err) &&
               session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
               prune(&model, values->prune_layers, &importance, err) &&
               (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
@@ -181,7 +221,7 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct values values = {.recipe = RECIPE_COPY, .experts.pools = UNSET};
+    struct values values = {.recipe = RECIPE_COPY, .folder = {NULL, UNSET, UNSET, UNSET, UNSET}};
     const struct command command = {
         "ingot-quantize",
         "[options] IN [OUT] TYPE [THREADS]\n\n"
@@ -189,8 +229,10 @@ int main(int argc, char **argv)
         "TYPE is a name in any case or a file-type number:\n"
         "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M\n"
         "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY\n"
-        "or, for a KTransformers expert folder, which defaults to IN-TYPE-NUMA2:\n"
-        "  AMXINT4 AMXINT8",
+        "or one of these folders, for which OUT defaults to IN-TYPE:\n"
+        "  AMXINT4 AMXINT8 GPTQ_INT4 RAWINT4   routed experts for KTransformers\n"
+        "  W4A16 W8A16 FP8                     checkpoints for vLLM and SGLang\n"
+        "  MARLIN                              Marlin's tiles, which no current server loads",
         {{options, &values}, {write_options, &values.write}},
         run,
     };

@@ -62,6 +62,7 @@ static void note_plan(const struct session *session, const struct write_values *
     if (oversized)
         report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files",
                     oversized);
+    route_log_note_plan(&plan->routes, &session->reporter);
     note_coverage(session, &plan->coverage);
 }
 
@@ -78,8 +79,10 @@ bool write_model(const struct session *session, const struct write_values *value
     if (ok)
         note_plan(session, values, &plan);
     ok = ok && (values->dry_run || plan_run(&plan, session->isa, &session->reporter, err));
-    if (ok)
+    if (ok) {
+        route_log_note_run(&plan.routes, &session->reporter);
         print_plan(session, &plan, values->dry_run);
+    }
 
     plan_free(&plan);
     return ok;

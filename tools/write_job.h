@@ -2,7 +2,7 @@
 #ifndef INGOT_TOOLS_WRITE_JOB_H
 #define INGOT_TOOLS_WRITE_JOB_H
 
-#include "converters/kt/folder.h"
+#include "converters/folder/folder.h"
 #include "quant/plan.h"
 #include "tools/command.h"
 
@@ -18,12 +18,13 @@ extern const struct option write_options[];
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,
                  const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err);
 
-bool write_experts(const struct session *session, const struct write_values *values, const struct model *model,
-                   struct kt_format format, const struct recipe *recipe, const struct importance *importance,
-                   const char *folder, struct error *err);
+bool write_folder(const struct session *session, const struct write_values *values, const struct model *model,
+                  struct folder_request request, const struct recipe *recipe, const struct importance *importance,
+                  const char *path, struct error *err);
 
 /* Parts of every job's report. */
 json_t *files_json(const struct output *output);
+json_t *route_json(const char *name, const struct view *view, const char *type, struct route route);
 json_t *coverage_json(const struct coverage *coverage);
 void note_coverage(const struct session *session, const struct coverage *coverage);
 

@@ -12,7 +12,6 @@ bool checkpoint_open(struct model *model, const struct read_options *options, st
               json_read_optional(model->path, "generation_config.json", &checkpoint.generation, err);
     if (ok && options->depth != READ_VOCABULARY)
         ok = checkpoint_read_shards(&checkpoint, err) && checkpoint_bind_tensors(&checkpoint, err);
-    store_free(&checkpoint.store);
     if (ok) {
         model_sort(model);
         checkpoint_read_general(&checkpoint);

@@ -3,6 +3,7 @@
 #define INGOT_CONVERTERS_CHECKPOINT_CHECKPOINT_H
 
 #include "common/json.h"
+#include "converters/packed/matrix.h"
 #include "converters/reader.h"
 
 struct checkpoint {
@@ -11,14 +12,14 @@ struct checkpoint {
     const struct read_options *options;
     json_t *config;     /* with the class defaults filled in */
     json_t *generation; /* may be NULL */
-    struct store store;
+    struct matrix_reader matrices;
 };
 
 /* Sets the architecture and hyperparameters. */
 bool checkpoint_read_config(struct checkpoint *checkpoint, struct error *err);
 bool checkpoint_read_rope(const json_t *config, struct hparams *hp, struct error *err);
 
-/* Fills the store from every shard. */
+/* Fills the model's store from every shard. */
 bool checkpoint_read_shards(struct checkpoint *checkpoint, struct error *err);
 
 /* Turns the store into the model's tensors. Every stored tensor must be used. */

@@ -19,18 +19,6 @@ static const struct checkpoint_class *find_class(const json_t *config, const str
     return NULL;
 }
 
-static bool check_unpacked(const json_t *config, struct error *err)
-{
-    const json_t *packing = json_member(config, "quantization_config");
-    if (!packing)
-        return true;
-    const char *method = json_text(packing, "quant_method");
-    if (!*method)
-        method = json_member(packing, "load_in_4bit") ? "bitsandbytes" : "an unnamed method";
-    return fail(err, "the weights are packed by %s, which is not supported; use the F32, F16 or BF16 checkpoint",
-                method);
-}
-
 static bool check_fixed(const json_t *config, const struct arch *arch, struct error *err)
 {
     json_t *fixed = json_loads(arch->fixed ? arch->fixed : "{}", 0, NULL), *expected;
@@ -126,7 +114,8 @@ bool checkpoint_read_config(struct checkpoint *checkpoint, struct error *err)
 {
     char *path = path_join(checkpoint->folder, "config.json");
     json_t *config = checkpoint->config = json_read(path, err);
-    bool ok = config && ((check_unpacked(config, err) && read_hparams(config, checkpoint->model, err)) ||
+    bool ok = config && ((packing_read(&checkpoint->matrices.packing, checkpoint->folder, config, err) &&
+                          read_hparams(config, checkpoint->model, err)) ||
                          fail_in(err, "%s", path));
     free(path);
     return ok;

@@ -48,8 +48,8 @@ static bool read_shard(struct checkpoint *checkpoint, const char *name, const js
         const struct stored_tensor *tensor = &own.tensors[i];
         const char *assigned = json_text(weight_map, tensor->name);
         if (!*assigned || strcmp(assigned, name) == 0)
-            ok =
-                store_add(&checkpoint->store, tensor->name, *tensor, err) || fail_in(err, "%s: %s", path, tensor->name);
+            ok = store_add(&checkpoint->model->store, tensor->name, *tensor, err) ||
+                 fail_in(err, "%s: %s", path, tensor->name);
     }
     store_free(&own);
     free(path);

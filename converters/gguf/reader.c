@@ -3,6 +3,8 @@
 
 #include "converters/gguf/keys.h"
 
+#include <math.h>
+
 struct binding {
     struct model *model;
     struct store store;
@@ -104,6 +106,28 @@ static void add_stored(struct model *model, struct tensor tensor, struct stored_
     stored->claimed = true;
 }
 
+/* NVFP4's global factors are in NAME.scale. llama.cpp has no use for NAME.input_scale. */
+static bool bind_factors(struct binding *binding, struct tensor *tensor, struct error *err)
+{
+    struct stored_tensor *inputs = store_find(&binding->store, tensor_companion(tensor, "input_scale").text);
+    struct stored_tensor *stored = store_find(&binding->store, tensor_companion(tensor, "scale").text);
+    if (inputs)
+        inputs->claimed = true;
+    if (!stored)
+        return true;
+    stored->claimed = true;
+    if (stored->type != TYPE_F32 || shape_size(&stored->shape) != tensor->view_count)
+        return fail(err, "%s: expected %d of F32", stored->name, tensor->view_count);
+    bool applied = arch_applies_scale(binding->model->arch, tensor->role) || tensor->role == T_OUTPUT;
+    for (int i = 0; applied && i < tensor->view_count; i++) {
+        if (!file_read(stored->file, stored->offset + 4 * (int64_t)i, 4, &tensor->views[i].factor, err))
+            return false;
+        if (!isnormal(tensor->views[i].factor))
+            return fail(err, "%s: is zero or not finite; the file is broken", stored->name);
+    }
+    return true;
+}
+
 static bool bind(struct binding *binding, struct tensor tensor, bool required, struct error *err)
 {
     struct stored_tensor *stored = store_find(&binding->store, tensor.name);
@@ -115,7 +139,8 @@ static bool bind(struct binding *binding, struct tensor tensor, bool required, s
     if (tensor.shape.rank == 1 ? stored->type != TYPE_F32 : !type_is_decodable(stored->type))
         return fail(err, "%s: llama.cpp cannot run it as %s", tensor.name, type_name(stored->type));
     add_stored(binding->model, tensor, stored, (int)tensor.shape.dims[2]);
-    return true;
+    return !tensor_is_matrix(&tensor) ||
+           bind_factors(binding, &binding->model->tensors[binding->model->tensor_count - 1], err);
 }
 
 static bool bind_spec(void *context, const struct tensor_spec *spec, int layer, struct error *err)

@@ -1,126 +1,100 @@
-/* A file holds a layer's parts in order of role, expert and part: each one's codes, then its scales. */
-#include "converters/kt/folder.h"
+/* Lays out an expert folder: a file for each layer that has experts. */
+#include "converters/folder/folder.h"
+#include "converters/kt/kt.h"
 
-#include "common/memory.h"
-#include "formats/safetensors.h"
-
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-static int64_t code_bytes(struct amx_shape shape)
+/* What the model's width and a pool's share of an expert must be multiples of. */
+static int64_t width_unit(const struct packed_format *format)
 {
-    return amx_bytes(shape.bits, shape.rows * shape.columns);
+    if (format->layout == LAYOUT_AMX)
+        return packed_row_multiple(format);
+    return format->layout == LAYOUT_ROWS ? MAX(format->group, 64) : format->group;
 }
 
-static int64_t part_bytes(const struct kt_writer *writer, enum role role, int layer)
+char *kt_pool_counts(const struct folder *folder)
 {
-    struct amx_shape shape = kt_part_shape(writer->format, model_weight(writer->model, role, layer));
-    return code_bytes(shape) + type_bytes(TYPE_F32, shape.rows);
+    const struct hparams *hp = &folder->model->hp;
+    int64_t unit = width_unit(&folder->format),
+            units = hp->embd % unit || hp->expert_ff % unit ? 0 : hp->expert_ff / unit;
+    char *counts = alloc_printf("%s", units ? "1" : "");
+    for (int pools = 2; pools <= units; pools++)
+        if (units % pools == 0) {
+            char *more = alloc_printf("%s, %d", counts, pools);
+            free(counts);
+            counts = more;
+        }
+    return counts;
 }
 
-static int64_t part_offset(const struct kt_writer *writer, enum role role, int layer, int expert, int part)
+static bool check_widths(const struct folder *folder, struct error *err)
 {
-    int64_t offset = 0, pools = writer->format.pools;
-    for (enum role before = T_EXP_GATE; before < role; before++)
-        offset += writer->model->hp.experts * pools * part_bytes(writer, before, layer);
-    return offset + (expert * pools + part) * part_bytes(writer, role, layer);
+    const struct hparams *hp = &folder->model->hp;
+    const struct packed_format *format = &folder->format;
+    int unit = (int)width_unit(format), pools = folder->request.pools;
+    if (hp->embd % unit == 0 && hp->expert_ff % ((int64_t)unit * pools) == 0)
+        return true;
+    char *counts = kt_pool_counts(folder);
+    if (*counts)
+        error_set(err, false, "%s cannot cut experts of width %d for %d thread pools; --threadpool-count can be %s",
+                  format->name, hp->expert_ff, pools, counts);
+    else
+        error_set(err, false, "%s needs widths that are multiples of %d, but the model's is %d and its experts' %d",
+                  format->name, unit, hp->embd, hp->expert_ff);
+    free(counts);
+    const char *separator = "; --group-size can be";
+    for (int group = 32; format->layout == LAYOUT_GPTQ && group <= 128; group *= 2)
+        if (hp->embd % group == 0 && hp->expert_ff % ((int64_t)group * pools) == 0) {
+            error_append(err, "%s %d", separator, group);
+            separator = ",";
+        }
+    return false;
 }
 
-/* Returns the size of the data. Headers are made again when written, so that memory holds only one. */
-static int64_t make_header(const struct kt_writer *writer, int layer, struct text *header)
+static void add_expert(struct folder *folder, const struct tensor *tensor, int expert)
 {
-    struct safetensors_header entries = {0};
-    char *pools = alloc_printf("%d", writer->format.pools);
-    safetensors_describe(&entries, "method", kt_method(writer->format));
-    safetensors_describe(&entries, "threadpool_count", pools);
-    safetensors_describe(&entries, "source", meta_string(&writer->model->meta, "general.name"));
-    free(pools);
-
-    for (enum role role = T_EXP_GATE; role <= T_EXP_DOWN; role++) {
-        struct amx_shape shape = kt_part_shape(writer->format, model_weight(writer->model, role, layer));
-        for (int expert = 0; expert < writer->model->hp.experts; expert++)
-            for (int part = 0; part < writer->format.pools; part++) {
-                safetensors_add(&entries, kt_name(role, layer, expert, part, false).text, TYPE_I8,
-                                shape_of(1, code_bytes(shape), 1, 1));
-                safetensors_add(&entries, kt_name(role, layer, expert, part, true).text, TYPE_F32,
-                                shape_of(1, shape.rows, 1, 1));
-            }
+    const struct view *view = &tensor->views[expert];
+    struct folder_item item = folder_packed_item(view, tensor, expert), later;
+    if (folder->format.layout != LAYOUT_AMX) {
+        folder_add_arrays(folder, kt_expert_name(0, tensor->role, tensor->layer, expert).text, view->rows,
+                          view->columns, 0, &item);
+    } else {
+        *(tensor->role == T_EXP_DOWN ? &item.column_parts : &item.row_parts) = folder->request.pools;
+        for (int part = 0; part < folder->request.pools; part++)
+            folder_add_arrays(folder, kt_part_name(tensor->role, tensor->layer, expert, part).text,
+                              view->rows / item.row_parts, view->columns / item.column_parts, 0, part ? &later : &item);
+        item.part_bytes = (folder->shards.header.data_bytes - item.slots[0].offset) / folder->request.pools;
     }
-    safetensors_finish(&entries, header);
-    return entries.data_bytes;
+    APPEND(folder->items, folder->item_count, item);
 }
 
-void kt_writer_plan(struct kt_writer *writer, struct kt_format format, const struct model *model, const char *folder)
+static void describe_number(struct safetensors_header *header, const char *key, int64_t value)
 {
-    writer->format = format;
-    writer->model = model;
-    writer->folder = alloc_printf("%s", folder);
-    writer->data_at = alloc_zeroed((size_t)model->hp.layers, sizeof *writer->data_at);
+    char *text = alloc_printf("%" PRId64, value);
+    safetensors_describe(header, key, text);
+    free(text);
+}
+
+bool kt_lay_out(struct folder *folder, struct error *err)
+{
+    const struct model *model = folder->model;
+    struct safetensors_header *header = &folder->shards.header;
+    if (!kt_check_model(model, err) || !check_widths(folder, err))
+        return false;
     for (int layer = 0; layer < model->hp.layers; layer++) {
-        struct text header = {0};
-        int64_t data = make_header(writer, layer, &header);
-        char *name = alloc_printf("experts-%05d-of-%05d.safetensors", layer + 1, model->hp.layers);
-        char *path = path_join(folder, name);
-        writer->data_at[layer] = (int64_t)header.size;
-        output_add(&writer->output, path, writer->data_at[layer] + data);
-        free(path);
-        free(name);
-        text_free(&header);
+        if (!model_weight(model, T_EXP_UP, layer))
+            continue;
+        shards_next(&folder->shards);
+        safetensors_describe(header, "method", folder->format.name);
+        if (folder->format.layout == LAYOUT_AMX)
+            describe_number(header, "threadpool_count", folder->request.pools);
+        else
+            describe_number(header, "group_size", folder->format.group);
+        safetensors_describe(header, "source", meta_string(&model->meta, "general.name"));
+        for (enum role role = T_EXP_GATE; role <= T_EXP_DOWN; role++)
+            for (int expert = 0; expert < model->hp.experts; expert++)
+                add_expert(folder, model_weight(model, role, layer), expert);
     }
-}
-
-static bool check_no_strangers(const struct kt_writer *writer, struct error *err)
-{
-    struct name_list names = folder_list(writer->folder, ".safetensors");
-    bool ok = true;
-    for (int i = 0; ok && i < names.count; i++) {
-        char *path = path_join(writer->folder, names.names[i]);
-        bool ours = false;
-        for (int f = 0; f < writer->output.count; f++)
-            ours |= strcmp(path, writer->output.files[f].path) == 0;
-        ok = ours ||
-             fail(err, "%s: kt-kernel would load this too; choose a folder without other safetensors files", path);
-        free(path);
-    }
-    name_list_free(&names);
-    return ok;
-}
-
-bool kt_writer_start(struct kt_writer *writer, struct error *err)
-{
-    writer->made_folder = !path_is_folder(writer->folder);
-    if (writer->made_folder && mkdir(writer->folder, 0777) != 0)
-        return fail(err, "%s: cannot create the folder: %s", writer->folder, strerror(errno));
-    bool ok = check_no_strangers(writer, err) && output_create(&writer->output, &writer->model->files, err);
-    for (int layer = 0; ok && layer < writer->output.count; layer++) {
-        struct text header = {0};
-        make_header(writer, layer, &header);
-        ok = output_write(&writer->output.files[layer], 0, header.data, (int64_t)header.size, err);
-        text_free(&header);
-    }
-    return ok;
-}
-
-bool kt_writer_put(struct kt_writer *writer, const struct tensor *tensor, int expert, int part, int64_t first_row,
-                   int64_t rows, const uint8_t *packed, const float *scales, struct error *err)
-{
-    struct output_file *file = &writer->output.files[tensor->layer];
-    struct amx_shape shape = kt_part_shape(writer->format, tensor);
-    int64_t at = writer->data_at[tensor->layer] + part_offset(writer, tensor->role, tensor->layer, expert, part);
-    return output_write(file, at + amx_strip_offset(shape, first_row, 0), packed,
-                        amx_bytes(shape.bits, rows * shape.columns), err) &&
-           output_write(file, at + code_bytes(shape) + type_bytes(TYPE_F32, first_row), scales,
-                        type_bytes(TYPE_F32, rows), err);
-}
-
-void kt_writer_close(struct kt_writer *writer)
-{
-    output_close(&writer->output);
-    if (writer->made_folder)
-        rmdir(writer->folder); /* succeeds only if a failure left it empty */
-    free(writer->folder);
-    free(writer->data_at);
-    *writer = (struct kt_writer){0};
+    shards_finish(&folder->shards, "experts");
+    return true;
 }

@@ -40,7 +40,7 @@ static bool decode_rows(const struct cpu_backend *cpu, struct worker *worker, co
     if (!buffer_reserve(&worker->stored, count * view_row_bytes(view), err) ||
         !view_read(view, first, count, worker->stored.data, err))
         return false;
-    cpu->codec->decode(view->type, worker->stored.data, count * view->columns, values);
+    view_decode(view, cpu->codec, worker->stored.data, count, values);
     return true;
 }
 

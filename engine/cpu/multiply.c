@@ -105,6 +105,9 @@ static bool run_task(const struct cpu_backend *cpu, struct worker *worker, struc
         return false;
     task.block.weights = worker->stored.data;
     cpu->products->multiply(&task.block, worker->scratch.data);
+    for (int64_t token = 0; task.weights->factor != 0 && token < out.rows; token++)
+        for (int64_t i = 0; i < out.columns; i++)
+            matrix_row(out, token)[i] *= task.weights->factor;
     for (int64_t token = 0; task.bias && token < out.rows; token++)
         cpu->rows->add(task.bias, 1, out.columns, matrix_row(out, token));
     return true;

@@ -38,12 +38,13 @@ static bool uses_pairs(enum type type, int64_t columns)
 static int form(enum type type)
 {
     const struct type_traits *traits = &type_traits[type];
-    return (int)traits->rounding | (type_is_quantized(type) ? traits->group << 8 | int8_centre(traits) << 16 : 0);
+    return (int)traits->rounding |
+           (type_has_int8_inputs(type) ? traits->group << 8 | int8_centre(traits) << 16 : uses_pairs(type, 2) << 8);
 }
 
 static int64_t rounded_bytes(enum type type, int64_t columns)
 {
-    if (type_is_quantized(type))
+    if (type_has_int8_inputs(type))
         return columns / 32 * (int64_t)sizeof(struct int8_inputs);
     return type_bytes(uses_pairs(type, columns) ? TYPE_BF16 : TYPE_F32, columns);
 }
@@ -79,7 +80,7 @@ INLINE void round_int8(struct int8_shape shape, enum rounding rounding, int cent
 
 static void round_row(enum type type, const float *row, int64_t columns, void *rounded)
 {
-    if (type_is_quantized(type)) {
+    if (type_has_int8_inputs(type)) {
         struct int8_shape shape = int8_shape_of(&type_traits[type]);
         int centre = int8_centre(&type_traits[type]);
         if (shape.group == 16)
@@ -92,9 +93,10 @@ static void round_row(enum type type, const float *row, int64_t columns, void *r
         CODEC.narrow(type, row, columns, rounded);
     } else {
         uint16_t halves[MAX_BLOCK];
+        enum type half = type_traits[type].rounding == ROUND_F16 ? TYPE_F16 : TYPE_BF16;
         for (int64_t at = 0; at < columns; at += MAX_BLOCK) {
-            CODEC.narrow(type, row + at, MIN(MAX_BLOCK, columns - at), halves);
-            CODEC.decode(type, halves, MIN(MAX_BLOCK, columns - at), (float *)rounded + at);
+            CODEC.narrow(half, row + at, MIN(MAX_BLOCK, columns - at), halves);
+            CODEC.decode(half, halves, MIN(MAX_BLOCK, columns - at), (float *)rounded + at);
         }
     }
 }
@@ -249,7 +251,7 @@ static void multiply_int8(const struct block_product *product, union scratch *sc
 
 static void multiply(const struct block_product *product, void *scratch)
 {
-    if (product->rounded && type_is_quantized(product->type))
+    if (product->rounded && type_has_int8_inputs(product->type))
         multiply_int8(product, scratch);
     else if (product->rounded && uses_pairs(product->type, product->columns))
         multiply_float(product, true, scratch);

@@ -2,53 +2,53 @@
 
 #include <string.h>
 
+#define STRIP_ROWS 32
+#define BLOCK_COLUMNS 3584
 #define TILE_BYTES 2048
 #define LINE_BYTES 64
 
-int64_t amx_strip_offset(struct amx_shape shape, int64_t row, int64_t column)
+/* The first of the four bytes that hold a row's first four columns in the block of columns that starts at `column`. */
+static int64_t row_offset(struct amx_shape shape, int64_t row, int64_t column)
 {
     int64_t block = row - row % amx_unit(shape.bits), height = MIN(amx_unit(shape.bits), shape.rows - block);
-    int64_t width = MIN(AMX_BLOCK_COLUMNS, shape.columns - column);
-    return amx_bytes(shape.bits, block * shape.columns + column * height + (row - block) * width);
+    int64_t width = MIN(BLOCK_COLUMNS, shape.columns - column), within = row % STRIP_ROWS;
+    int64_t before = block * shape.columns + column * height + (row - within - block) * width;
+    return before * shape.bits / 8 + within / 16 * (TILE_BYTES / 2) + within % 16 * 4;
 }
 
-/* Within a strip, the first of the four bytes that hold these four columns of a row. */
-static int64_t word_offset(int bits, int row, int64_t column)
-{
-    return (column >> (bits == 4 ? 7 : 6)) * TILE_BYTES + row / 16 * (TILE_BYTES / 2) + column % 64 / 4 * LINE_BYTES +
-           row % 16 * 4;
-}
-
-static void pack_tile_row(int bits, const uint8_t *codes, uint8_t zero, uint8_t *to)
+static void pack_tile_row(int bits, const uint8_t *codes, uint8_t *to)
 {
     uint8_t bytes[64];
     for (int i = 0; i < 64; i++)
-        bytes[i] =
-            (uint8_t)(bits == 8 ? codes[i] - zero : ((codes[i] - zero) & 15) | (uint8_t)(codes[i + 64] - zero) << 4);
+        bytes[i] = (uint8_t)(bits == 8 ? codes[i] ^ 0x80 : (codes[i] | codes[i + 64] << 4) ^ 0x88);
     for (int line = 0; line < 16; line++)
         memcpy(to + line * LINE_BYTES, bytes + 4 * line, 4);
 }
 
-void amx_pack(struct amx_shape shape, const uint8_t *codes, int zero, uint8_t *packed)
+static void unpack_tile_row(int bits, const uint8_t *from, uint8_t *codes)
 {
-    for (int64_t row = 0; row < shape.rows; row++)
-        for (int64_t block = 0; block < shape.columns; block += AMX_BLOCK_COLUMNS) {
-            int within = (int)(row % AMX_STRIP_ROWS);
-            uint8_t *to = packed + amx_strip_offset(shape, row - within, block) + word_offset(shape.bits, within, 0);
-            for (int64_t column = block; column < MIN(block + AMX_BLOCK_COLUMNS, shape.columns);
-                 column += amx_unit(shape.bits), to += TILE_BYTES)
-                pack_tile_row(shape.bits, codes + row * shape.columns + column, (uint8_t)zero, to);
-        }
+    uint8_t bytes[64];
+    for (int line = 0; line < 16; line++)
+        memcpy(bytes + 4 * line, from + line * LINE_BYTES, 4);
+    for (int i = 0; i < 64; i++)
+        codes[i] = bits == 8 ? bytes[i] ^ 0x80 : (bytes[i] & 15) ^ 8;
+    for (int i = 0; bits == 4 && i < 64; i++)
+        codes[i + 64] = (bytes[i] >> 4) ^ 8;
 }
 
-void amx_unpack_32(int bits, const uint8_t *strip, int row, int64_t column, int8_t values[32])
+#define EACH_TILE_ROW(shape)                                                     \
+    for (int64_t row = 0; row < (shape).rows; row++)                             \
+        for (int64_t block = 0; block < (shape).columns; block += BLOCK_COLUMNS) \
+            for (int64_t column = block, at = row_offset(shape, row, block);     \
+                 column < MIN(block + BLOCK_COLUMNS, (shape).columns);           \
+                 column += amx_unit((shape).bits), at += TILE_BYTES)
+
+void amx_pack(struct amx_shape shape, const uint8_t *codes, uint8_t *packed)
 {
-    const uint8_t *from = strip + word_offset(bits, row, column);
-    int shift = bits == 4 && column % 128 < 64 ? 4 : 0;
-    uint32_t words[8], mask = bits == 4 ? 0xF0F0F0F0 : UINT32_MAX;
-    for (int line = 0; line < 8; line++) {
-        memcpy(&words[line], from + line * LINE_BYTES, 4);
-        words[line] = words[line] << shift & mask;
-    }
-    memcpy(values, words, sizeof words);
+    EACH_TILE_ROW(shape) pack_tile_row(shape.bits, codes + row * shape.columns + column, packed + at);
+}
+
+void amx_unpack(struct amx_shape shape, const uint8_t *packed, uint8_t *codes)
+{
+    EACH_TILE_ROW(shape) unpack_tile_row(shape.bits, packed + at, codes + row * shape.columns + column);
 }

@@ -25,6 +25,19 @@ static void decode_blocks(enum type type, const uint8_t *from, int64_t count, fl
     }
 }
 
+static void decode_f8(const uint8_t *from, int64_t count, float *to)
+{
+    for (int64_t done = 0; done < count; done += 32, from += type_traits[TYPE_GROUP_F8].bytes) {
+        uint16_t halves[32];
+        vfloat scale = (vfloat)v_all_bytes(from);
+#pragma omp simd
+        for (int i = 0; i < 32; i++)
+            halves[i] = e4m3_in_f16(from[sizeof(float) + i]);
+        for (int i = 0; i < 32; i += LANES)
+            v_store(to + done + i, v_load_f16(halves + i) * 256 * scale);
+    }
+}
+
 static void decode(enum type type, const void *from, int64_t count, float *to)
 {
     const uint8_t *bytes = from;
@@ -42,6 +55,9 @@ static void decode(enum type type, const void *from, int64_t count, float *to)
     case TYPE_BF16:
         for (; i < count; i++)
             to[i] = bf16_widen(load_u16(bytes + 2 * i));
+        break;
+    case TYPE_GROUP_F8:
+        decode_f8(from, count, to);
         break;
     default:
         decode_blocks(type, from, count, to);

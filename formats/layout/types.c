@@ -4,7 +4,7 @@
 
 enum type type_from_name(const char *name)
 {
-    for (enum type type = 0; type < GGML_TYPE_COUNT; type++)
+    for (enum type type = 0; type < TYPE_COUNT; type++)
         if (type_name(type) && strcasecmp(name, type_name(type)) == 0)
             return type;
     return TYPE_NONE;

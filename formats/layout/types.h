@@ -1,4 +1,4 @@
-/* ggml's tensor types. */
+/* ggml's tensor types, and the few more in which checkpoints are read. */
 #ifndef INGOT_FORMATS_LAYOUT_TYPES_H
 #define INGOT_FORMATS_LAYOUT_TYPES_H
 
@@ -43,7 +43,8 @@ enum rounding { ROUND_NONE, ROUND_F16, ROUND_BF16, ROUND_INT8_PER_32, ROUND_INT8
     X(MXFP4,   39,  32,  17, 32, 4,   0, false, fp4_levels, ROUND_INT8_PER_32)  \
     X(NVFP4,   40,  64,  36, 16, 4,   0, false, fp4_levels, ROUND_INT8_PER_32)  \
     X(Q1_0,    41, 128,  18, 32, 2,   1, false, NULL,       ROUND_INT8_PER_32)  \
-    X(ROW_I8,  43,  32,  36, 32, 8, 128, false, NULL,       ROUND_INT8_PER_TOKEN)
+    X(ROW_I8,  43,  32,  36, 32, 8, 128, false, NULL,       ROUND_INT8_PER_TOKEN) \
+    X(GROUP_I8, 44, 32,  36, 32, 8, 128, false, NULL,       ROUND_BF16)
 
 #define BLOCK_TYPES(X) PLANAR_TYPES(X) OTHER_BLOCK_TYPES(X)
 
@@ -53,7 +54,9 @@ enum type {
     TYPE_F32 = 0, TYPE_F16 = 1, TYPE_BF16 = 30,
     TYPE_I8 = 24, TYPE_I16 = 25, TYPE_I32 = 26, TYPE_I64 = 27, TYPE_F64 = 28, /* only ever copied */
     BLOCK_TYPES(TYPE_ENUMERATOR)
-    GGML_TYPE_COUNT = TYPE_ROW_I8, /* that one is ours: the form in which AMX matrices are read */
+    GGML_TYPE_COUNT = TYPE_ROW_I8, /* the rest are ours: packed matrices are read as these blocks */
+    TYPE_GROUP_F8 = TYPE_GROUP_I8 + 1, /* an F32 scale and 32 E4M3 values; it has no common form */
+    TYPE_U8, TYPE_F8_E4M3, TYPE_F8_E8M0, /* parts of packed matrices */
     TYPE_COUNT,
 };
 /* clang-format on */
@@ -84,6 +87,10 @@ static const struct type_traits type_traits[TYPE_COUNT] = {
     [TYPE_I32] = {"I32", 1, 4, .rounding = ROUND_NONE},
     [TYPE_I64] = {"I64", 1, 8, .rounding = ROUND_NONE},
     [TYPE_F64] = {"F64", 1, 8, .rounding = ROUND_NONE},
+    [TYPE_U8] = {"U8", 1, 1, .rounding = ROUND_NONE},
+    [TYPE_F8_E4M3] = {"F8_E4M3", 1, 1, .rounding = ROUND_NONE},
+    [TYPE_F8_E8M0] = {"F8_E8M0", 1, 1, .rounding = ROUND_NONE},
+    [TYPE_GROUP_F8] = {"GROUP_F8", 32, 36, 32, 8, .rounding = ROUND_BF16},
     BLOCK_TYPES(TYPE_TRAITS) /* and the block types */
 };
 
@@ -100,6 +107,11 @@ static inline bool type_is_float(enum type type)
 static inline bool type_is_quantized(enum type type)
 {
     return type_traits[type].block > 1;
+}
+
+static inline bool type_has_int8_inputs(enum type type)
+{
+    return type_traits[type].rounding >= ROUND_INT8_PER_32;
 }
 
 static inline bool type_is_decodable(enum type type)

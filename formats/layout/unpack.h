@@ -5,8 +5,6 @@
 #include "formats/layout/lattice.h"
 #include "formats/layout/planar.h"
 
-#include <math.h>
-
 /* Each byte is a base-3 fraction, scaled by 256: multiplying by 3 shifts the next digit out at the top. */
 INLINE void ternary_run(const uint8_t *bytes, int run, int digits, uint8_t *codes)
 {
@@ -38,15 +36,15 @@ INLINE void unpack_Q1_0(const uint8_t *block, uint8_t *codes, float *step)
 INLINE void unpack_MXFP4(const uint8_t *block, uint8_t *codes, float *step)
 {
     plane_read((struct plane){1, 4, 16}, block, 32, 0, codes);
-    step[0] = block[0] == 255 ? NAN : ldexpf(1, block[0] - 128);
+    step[0] = e8m0_widen(block[0]) / 2;
 }
 
 /* | unsigned E4M3 scale[4] | 4-bit E2M1[64] |     scale 0x7F reads as 0 */
 INLINE void unpack_NVFP4(const uint8_t *block, uint8_t *codes, float *step)
 {
     plane_read((struct plane){4, 4, 8}, block, 64, 0, codes);
-    for (int g = 0; g < 4; g++) /* the bits of an E4M3, placed in an F16, are worth 1/256 of it */
-        step[g] = block[g] == 0x7F ? 0 : f16_widen((uint16_t)((block[g] & 0x7F) << 7)) * 128;
+    for (int g = 0; g < 4; g++)
+        step[g] = block[g] == 0x7F ? 0 : f16_widen((uint16_t)((block[g] & 0x7F) << 7)) * 128; /* see e4m3_in_f16 */
 }
 
 /* | F32 scale | i8[32] | */
@@ -55,6 +53,8 @@ INLINE void unpack_ROW_I8(const uint8_t *block, uint8_t *codes, float *step)
     plane_read((struct plane){4, 8, 32}, block, 32, 0, codes);
     memcpy(step, block, sizeof *step);
 }
+
+#define unpack_GROUP_I8 unpack_ROW_I8
 
 /* Unpacks `count` weights, a whole number of blocks. `offset` is written only for an affine type. */
 static inline void blocks_unpack(enum type type, const uint8_t *from, int64_t count, uint8_t *codes, float *step,

@@ -31,14 +31,19 @@ const struct tensor_spec gated_ffn[] = {
     {0},
 };
 
-#define FUSED_GATE_UP "mlp.experts.gate_up_proj|block_sparse_moe.experts.gate_up_proj|block_sparse_moe.input_linear"
-#define FUSED_DOWN    "mlp.experts.down_proj|block_sparse_moe.experts.down_proj|block_sparse_moe.output_linear"
+#define FUSED_GATE_UP "mlp.experts.gate_up_proj|block_sparse_moe.experts.gate_up_proj|block_sparse_moe.input_linear|" \
+                      "mlp.experts.w13|block_sparse_moe.experts.w13"
+#define FUSED_DOWN    "mlp.experts.down_proj|block_sparse_moe.experts.down_proj|block_sparse_moe.output_linear|" \
+                      "mlp.experts.w2|block_sparse_moe.experts.w2"
+
+#define EXPERT(name, short_name) \
+    "mlp.experts.{e}." name "|block_sparse_moe.experts.{e}." short_name "|block_sparse_moe.experts.{e}." name
 
 const struct tensor_spec expert_ffn[] = {
     {T_ROUTER,   "mlp.gate|block_sparse_moe.gate|block_sparse_moe.router.layer|block_sparse_moe.router"},
-    {T_EXP_GATE, "mlp.experts.{e}.gate_proj|block_sparse_moe.experts.{e}.w1", FIRST_HALF,  FUSED_GATE_UP},
-    {T_EXP_UP,   "mlp.experts.{e}.up_proj|block_sparse_moe.experts.{e}.w3",   SECOND_HALF, FUSED_GATE_UP},
-    {T_EXP_DOWN, "mlp.experts.{e}.down_proj|block_sparse_moe.experts.{e}.w2", 0,           FUSED_DOWN},
+    {T_EXP_GATE, EXPERT("gate_proj", "w1"), FIRST_HALF,  FUSED_GATE_UP},
+    {T_EXP_UP,   EXPERT("up_proj", "w3"),   SECOND_HALF, FUSED_GATE_UP},
+    {T_EXP_DOWN, EXPERT("down_proj", "w2"), 0,           FUSED_DOWN},
     {0},
 };
 
@@ -48,7 +53,27 @@ const struct tensor_spec rope_tensors[] = {
     {T_ROPE_LONG,  NULL, OPTIONAL},
     {0},
 };
+
+const struct served_names served_as_mlp = {"mlp.gate", "mlp.experts", {"gate_proj", "up_proj", "down_proj"}};
+const struct served_names served_as_sparse_moe = {"block_sparse_moe.gate", "block_sparse_moe.experts", {"w1", "w3", "w2"}};
 /* clang-format on */
+
+const struct tensor_spec *arch_spec(const struct arch *arch, enum role role)
+{
+    for (const struct tensor_spec *const *list = arch->tensors;; list++)
+        for (const struct tensor_spec *spec = *list; spec->role != T_UNKNOWN; spec++)
+            if (spec->role == role)
+                return spec;
+}
+
+bool arch_applies_scale(const struct arch *arch, enum role role)
+{
+    if (role == T_Q || role == T_K || role == T_V || role == T_ATTN_OUT)
+        return arch->scaled & SCALED_ATTENTION;
+    if (role == T_GATE || role == T_UP || role == T_DOWN)
+        return arch->scaled & SCALED_FFN;
+    return role_traits[role].per_expert && arch->scaled & SCALED_EXPERTS;
+}
 
 bool arch_each_tensor(const struct arch *arch, const struct hparams *hp,
                       bool (*visit)(void *context, const struct tensor_spec *spec, int layer, struct error *err),

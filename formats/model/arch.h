@@ -45,13 +45,26 @@ struct checkpoint_class {
     const char *defaults; /* JSON: what the class assumes for a field that config.json leaves out */
 };
 
+/* The names under which servers load packed experts, after a layer's prefix: EXPERTS.NUMBER.MATRIX. */
+struct served_names {
+    const char *router, *experts, *matrices[3];
+};
+
+extern const struct served_names served_as_mlp, served_as_sparse_moe;
+
+/* The matrices whose `.scale` tensor, NVFP4's global factor, llama.cpp applies. It loads the others' and ignores them.
+ */
+enum scaled_matrices { SCALED_ATTENTION = 1 << 0, SCALED_FFN = 1 << 1, SCALED_EXPERTS = 1 << 2 };
+
 struct arch {
     const char *name; /* general.architecture */
     unsigned keys;    /* enum key_group */
     enum activation activation;
     enum rotary_pairs pairs;
-    bool rope_tables;  /* llama.cpp reads frequency tables for it */
-    bool square_query; /* llama.cpp needs heads * head size to be the embedding width */
+    bool rope_tables;                  /* llama.cpp reads frequency tables for it */
+    bool square_query;                 /* llama.cpp needs heads * head size to be the embedding width */
+    unsigned scaled;                   /* enum scaled_matrices */
+    const struct served_names *served; /* NULL if no server loads it packed */
 
     const char *model_prefix; /* starts every checkpoint name but the head's; files may leave it out */
     const char *layer_prefix; /* then this and the layer's number */
@@ -73,6 +86,11 @@ extern const struct arch *const architectures[];
 
 /* Lists that several architectures share. */
 extern const struct tensor_spec decoder_tensors[], llama_attention[], gated_ffn[], expert_ffn[], rope_tensors[];
+
+/* The first spec with this role, which the architecture must have. */
+const struct tensor_spec *arch_spec(const struct arch *arch, enum role role);
+
+bool arch_applies_scale(const struct arch *arch, enum role role);
 
 /* Calls `visit` for each tensor that a model of these sizes can have: those outside the layers, then layer by layer. */
 bool arch_each_tensor(const struct arch *arch, const struct hparams *hp,

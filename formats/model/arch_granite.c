@@ -15,11 +15,15 @@ static const struct tensor_spec shared_expert[] = {
     {0},
 };
 
+static const struct served_names served = {"block_sparse_moe.router.layer", "block_sparse_moe.experts", {"w1", "w3", "w2"}};
+
 const struct arch arch_granite = {
     .name = "granite",
     .keys = LLAMA_KEYS | KEYS_MULTIPLIERS,
     .pairs = PAIRS_ADJACENT,
     .rope_tables = true,
+    .scaled = SCALED_ATTENTION,
+    .served = &served,
     LLAMA_NAMING,
     .tensors = {decoder_tensors, rope_tensors, llama_attention, gated_ffn},
     .classes = {{"GraniteForCausalLM", "granite", 0, WINDOW_NEVER, DEFAULTS}},
@@ -30,6 +34,8 @@ const struct arch arch_granitemoe = {
     .keys = LLAMA_KEYS | KEYS_MULTIPLIERS | KEYS_EXPERTS | KEYS_SHARED_EXPERT,
     .pairs = PAIRS_ADJACENT,
     .rope_tables = true,
+    .scaled = SCALED_ATTENTION,
+    .served = &served,
     LLAMA_NAMING,
     .tensors = {decoder_tensors, rope_tensors, llama_attention, gated_ffn, expert_ffn, shared_expert},
     .classes = {

@@ -7,6 +7,8 @@ const struct arch arch_llama = {
     .keys = LLAMA_KEYS | KEYS_EXPERTS,
     .pairs = PAIRS_ADJACENT,
     .rope_tables = true,
+    .scaled = SCALED_ATTENTION | SCALED_FFN | SCALED_EXPERTS,
+    .served = &served_as_sparse_moe,
     LLAMA_NAMING,
     .tensors = {decoder_tensors, rope_tensors, llama_attention, gated_ffn, expert_ffn},
     .classes = {

@@ -1,7 +1,6 @@
 #include "formats/model/model.h"
 
 #include "common/memory.h"
-#include "formats/layout/amx.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,16 +16,18 @@ struct tensor tensor_describe(enum role role, int layer, bool is_bias, const str
     return tensor;
 }
 
+struct tensor_name tensor_companion(const struct tensor *weight, const char *ending)
+{
+    struct tensor_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%s", (int)(strlen(weight->name) - strlen("weight")), weight->name,
+             ending);
+    return name;
+}
+
 bool tensor_is_matrix(const struct tensor *tensor)
 {
     const struct role_traits *traits = &role_traits[tensor->role];
     return !tensor->is_bias && traits->rows != D_ONE && !traits->keep_f32;
-}
-
-const char *tensor_type_name(const struct tensor *tensor)
-{
-    int bits = tensor->views[0].amx.bits;
-    return bits ? amx_name(bits) : type_name(tensor_type(tensor));
 }
 
 struct view_origin tensor_view_origin(const struct tensor *tensor, int index)
@@ -120,7 +121,7 @@ const struct tensor *model_head(const struct model *model)
 bool model_is_quantized(const struct model *model)
 {
     for (int i = 0; i < model->tensor_count; i++)
-        if (type_is_quantized(tensor_type(&model->tensors[i])))
+        if (type_is_quantized(tensor_type(&model->tensors[i])) || model->tensors[i].views->packed)
             return true;
     return false;
 }
@@ -131,6 +132,9 @@ void model_close(struct model *model)
         free(model->tensors[i].views);
     free(model->tensors);
     free(model->by_role);
+    free(model->linears);
+    store_free(&model->store);
+    arena_free(&model->arena);
     free(model->path);
     meta_free(&model->meta);
     file_set_close(&model->files);

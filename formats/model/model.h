@@ -25,6 +25,15 @@ struct tensor {
     int view_count;
 };
 
+/* A matrix of a checkpoint, other than an expert's, before it is brought into GGUF's form. */
+struct linear {
+    const char *name; /* of its module */
+    int own_name_at;  /* past the prefixes of the model and the layer */
+    enum role role;   /* the first that it serves */
+    int layer;
+    struct view view;
+};
+
 /* A model holds pointers into itself, so it must not be moved once it is open. */
 struct model {
     char *path;
@@ -40,10 +49,23 @@ struct model {
     struct tensor *tensors;
     int tensor_count;
     int (*by_role)[ROLE_COUNT][2]; /* [layer + 1][role][is_bias]: 1 + the index of the tensor */
+    struct arena arena;            /* what views refer to */
+    bool has_expert_folder;        /* kt-kernel computes the routed experts */
+
+    /* A checkpoint as it is stored, for writers of checkpoints. */
+    struct store store;
+    struct linear *linears;
+    int linear_count;
 };
 
 /* Fills in the name, role, layer and shape; the views are left to the caller. */
 struct tensor tensor_describe(enum role role, int layer, bool is_bias, const struct hparams *hp);
+
+/* A weight's name with another ending. */
+struct tensor_name {
+    char text[2 * GGUF_MAX_NAME];
+};
+struct tensor_name tensor_companion(const struct tensor *weight, const char *ending);
 
 /* Whether output types apply to it. The others are vectors and small matrices that runtimes want in F32. */
 bool tensor_is_matrix(const struct tensor *tensor);
@@ -54,7 +76,10 @@ static inline enum type tensor_type(const struct tensor *tensor)
 }
 
 /* The type as files name it. */
-const char *tensor_type_name(const struct tensor *tensor);
+static inline const char *tensor_type_name(const struct tensor *tensor)
+{
+    return view_type_name(tensor->views);
+}
 
 static inline int tensor_parts(const struct tensor *tensor)
 {

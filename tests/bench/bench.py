@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, run, tool
+from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, llm_compressor, run, tool
 from standard_case import standard_case
 
 
@@ -43,7 +43,7 @@ def forced(options):
 class Bench:
     def __init__(self, options, scratch):
         self.options, self.scratch, self.threads = options, scratch, options.threads
-        self.out = scratch / "out.gguf"
+        self.out, self.folder = scratch / "out.gguf", scratch / "out"
         self.peers = {name: folder for name, folder in [("llama.cpp", options.llama_cpp), ("ik", options.ik)] if folder}
         self.missed = []
 
@@ -58,6 +58,7 @@ class Bench:
         timings = []
         for _ in range(1 if slow else self.options.repeats):
             self.out.unlink(missing_ok=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
             timings.append(time_once(command))
         timing = Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
         spread = f"{min(t.seconds for t in timings):.2f} to {max(t.seconds for t in timings):.2f}"
@@ -146,18 +147,29 @@ class Bench:
                 self.quantize(floats, mix, ["--imatrix", self.make_imatrix(quantized)], judged_mix)
             self.perplexity(quantized, mix, judged_mix)
 
-    def expert_folders(self):
-        print("standard, as KTransformers expert folders:")
-        folder, floats, experts = standard_case(), self.scratch / "copied.gguf", self.scratch / "experts"
-        run(*self.ours("convert"), folder, floats)
+    def folders(self):
+        print("standard, as expert folders and packed checkpoints:")
+        source, floats = standard_case(), self.scratch / "copied.gguf"
+        run(*self.ours("convert"), source, floats)
         copy = self.copy(floats)
         floats.unlink()
-        for method in ["AMXINT4", "AMXINT8"]:
-            ours = self.measure(
-                f"ingot-quantize {method}", folder, *self.ours("quantize"), "--force", folder, experts, method
-            )
-            self.compare(f"{method} time over a copy's", ours.seconds / copy.seconds, high=2)
-            self.compare(f"{method} memory, MB", ours.megabytes, high=256)
+        peer = self.measure("llm-compressor W4A16", source, *llm_compressor(source, self.folder, "--model-free"))
+        for name in ["AMXINT4", "AMXINT8", "GPTQ_INT4", "RAWINT4", "W8A16", "W4A16", "FP8", "MARLIN"]:
+            ours = self.measure(f"ingot-quantize {name}", source, *self.ours("quantize"), source, self.folder, name)
+            self.compare(f"{name} time over a copy's", ours.seconds / copy.seconds, high=2)
+            self.compare(f"{name} memory, MB", ours.megabytes, high=256)
+            if name == "W4A16":
+                self.compare("W4A16 speed over llm-compressor's", peer.seconds / ours.seconds, low=5)
+            if name in ["W4A16", "FP8", "MARLIN"]:
+                self.from_packed(name)
+
+    def from_packed(self, name):
+        packed = self.folder.rename(self.scratch / name)
+        for target in ["COPY", "Q4_K_M"]:
+            self.measure(f"ingot-quantize {name} to {target}", packed, *self.ours("quantize"), packed, self.out, target)
+        command = [*self.ours("perplexity"), "-m", packed, "-f", WIKI, "--chunks", 8]
+        self.measure(f"ingot-perplexity {name}", packed, *command)
+        shutil.rmtree(packed)
 
     def depth(self):
         """Memory must not grow with the number of layers."""
@@ -179,7 +191,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-cpp", type=Path)
     parser.add_argument("--ik", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["standard", "experts", "depth", *REAL_MODELS])
+    parser.add_argument("--cases", nargs="+", default=["standard", "folders", "depth", *REAL_MODELS])
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -192,7 +204,7 @@ def main():
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))
-        special = {"depth": bench.depth, "experts": bench.expert_folders}
+        special = {"depth": bench.depth, "folders": bench.folders}
         for case in options.cases:
             special[case]() if case in special else bench.model(case)
     print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")

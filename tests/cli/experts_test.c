@@ -31,6 +31,34 @@ TEST(a_folder_runs_over_its_base_model)
     assert_true(last_number("worst_error") > 0.08 && last_number("worst_error") < 0.14);
 }
 
+TEST(folders_for_avx2_run_over_their_base_model)
+{
+    expect(0, "--kt-method GPTQ_INT4 --kt-threadpool-count 2", "ingot-quantize $TINY gptq GPTQ_INT4");
+    expect(0, "use GPTQ_INT4 there", "ingot-quantize $TINY raw RAWINT4");
+    expect(0, "The thread pool count can be 1, 2", "ingot-quantize $TINY fp8 FP8");
+    double gptq = divergence("--experts gptq"), raw = divergence("--experts raw"), fp8 = divergence("--experts fp8");
+    assert_true(fp8 > 0 && fp8 < raw / 4 && raw < 0.02 && gptq < 0.02);
+
+    save_model("m", WIDE_EXPERTS);
+    expect_refusal("the model's is 64 and its experts' 384; --group-size can be 32, 64",
+                   "ingot-quantize m out GPTQ_INT4");
+    expect_usage("is one of 32", "ingot-quantize --group-size 128 $TINY out RAWINT4");
+    expect(1, "no method for INT8", "ingot-quantize $TINY w8 W8A16 && ingot-inspect $TINY --experts w8");
+}
+
+TEST(a_gguf_for_ktransformers_has_only_types_that_it_runs)
+{
+    expect(0, "--kt-method LLAMAFILE", "ingot-quantize --json --runtime ktransformers $TINY m.gguf IQ4_NL");
+    assert_string_equal(last_tensor_text("blk.1.ffn_up_exps.weight", "type"), "Q4_K");
+    assert_string_equal(last_tensor_text("blk.1.attn_q.weight", "type"), "IQ4_NL");
+    expect_refusal("no correct kernel for Q4_1",
+                   "ingot-quantize --runtime ktransformers --tensor-type exps=q4_1 $TINY out Q4_0");
+    expect_refusal("--threadpool-count can be 1",
+                   "ingot-quantize --runtime ktransformers --threadpool-count 2 $TINY out Q4_0");
+    save_model("m", WIDE_EXPERTS);
+    expect_refusal("a multiple of 256, and it is 384", "ingot-quantize --runtime ktransformers m out Q4_0");
+}
+
 TEST(bytes_do_not_depend_on_route_threads_or_instruction_set)
 {
     save_model("m", WIDE_EXPERTS);
@@ -52,7 +80,7 @@ TEST(shapes_that_kt_kernel_cannot_load_are_refused)
     save_model("m", "{}");
     expect_refusal("has no routed experts", "ingot-quantize m out AMXINT8");
 
-    expect_usage("only for AMXINT4 and AMXINT8", "ingot-quantize --threadpool-count 2 $TINY out Q4_0");
+    expect_usage("only for expert folders", "ingot-quantize --threadpool-count 2 $TINY out Q4_0");
     expect_usage("at least 1", "ingot-quantize --threadpool-count 0 $TINY out AMXINT4");
     expect_usage("no option that sets types", "ingot-quantize --tensor-type up=q8_0 $TINY out AMXINT4");
     expect_usage("no split option", "ingot-quantize --split-max-size 1M $TINY out AMXINT4");
@@ -77,7 +105,9 @@ TEST(a_folder_that_does_not_fit_is_refused)
     save_model("m", WIDE_EXPERTS);
     expect_ok("ingot-quantize m other AMXINT8 && ingot-quantize $TINY e AMXINT4");
     expect(1, "made for another model", "ingot-perplexity -m $TINY --experts other " SHORT);
-    expect(1, "is not an AMXINT4 or AMXINT8 folder", "ingot-perplexity -m $TINY --experts m " SHORT);
+    expect(1, "expected 256x256, found 64x384", "ingot-perplexity -m $TINY --experts m " SHORT);
+    save_model("dense", "{}");
+    expect(1, "is not an expert folder", "ingot-perplexity -m $TINY --experts dense " SHORT);
     expect(1, "is not a folder with .safetensors files", "ingot-perplexity -m $TINY --experts missing " SHORT);
     expect(1, "missing tensor blk.1.ffn_down_exps.0.numa.0.weight",
            "rm e/experts-00002* && ingot-perplexity -m $TINY --experts e " SHORT);
@@ -126,6 +156,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(a_folder_runs_over_its_base_model),
+        scratch_test(folders_for_avx2_run_over_their_base_model),
+        scratch_test(a_gguf_for_ktransformers_has_only_types_that_it_runs),
         scratch_test(bytes_do_not_depend_on_route_threads_or_instruction_set),
         scratch_test(shapes_that_kt_kernel_cannot_load_are_refused),
         scratch_test(a_folder_is_whole_or_absent),

@@ -1,15 +1,19 @@
 /* Exposes libingot to the Python tests. Besides the shared protocol:
  *
  *     ingot_probe decode TYPE     each run of blocks to its F32 values
- *     ingot_probe tile BITS       each i32 row count and i8 codes to AMX tiles
- *     ingot_probe experts MODEL   given records of a folder name, then (i32 expert, f32 weight) choices, then F32
- *                                 inputs: the F32 output of layer 1's routed experts
- *     ingot_probe isas            the instruction sets that this CPU runs
+ *     ingot_probe pack TYPE       each (i32 rows, columns, bits, group; u8 codes; F32 scales) to two records: the
+ *                                 codes and the F16 scales in the layout of a folder type
+ *     ingot_probe values FOLDER   each (i32 rows, columns, matrices; name) to the F32 values of that module of
+ *                                 FOLDER/model.safetensors, which FOLDER/quantize_config.json may describe
+ *     ingot_probe experts MODEL   given records of a folder name or none, then (i32 expert, f32 weight) choices, then
+ * F32 inputs: the F32 output of layer 1's routed experts ingot_probe isas            the instruction sets that this CPU
+ * runs
  *
  * A last argument forces an instruction set. */
 #include "tests/interop/probe_io.h"
 
-#include "converters/kt/folder.h"
+#include "converters/folder/folder.h"
+#include "converters/kt/kt.h"
 #include "converters/reader.h"
 #include "engine/steps.h"
 #include "engine/tokenizer/tokenizer.h"
@@ -28,16 +32,48 @@ static void decode(enum type type, enum isa isa)
     }
 }
 
-static void tile(int bits)
+static void pack(struct packed_format format)
 {
     uint32_t size;
-    for (int32_t *rows; (rows = read_record(&size)); free(rows)) {
-        int64_t count = size - (int64_t)sizeof *rows;
-        uint8_t *packed = alloc_zeroed((size_t)count, 1);
-        amx_pack((struct amx_shape){bits, *rows, count / *rows}, (const uint8_t *)(rows + 1), 0, packed);
-        write_record(packed, (size_t)amx_bytes(bits, count));
-        free(packed);
+    for (int32_t *sizes; (sizes = read_record(&size)); free(sizes)) {
+        format.bits = sizes[2];
+        format.group = sizes[3];
+        format.scale_type = TYPE_F16;
+        struct packed_shape shape = {&format, sizes[0], sizes[1]};
+        const uint8_t *codes = (const uint8_t *)(sizes + 4);
+        const float *scales = (const float *)(codes + shape.rows * shape.columns);
+        uint8_t *array = alloc_zeroed(size, 1);
+        packed_put_codes(shape, codes, array);
+        write_record(array, (size_t)packed_bytes(shape, PACKED_CODES));
+        for (int64_t row = 0; row < shape.rows; row++)
+            packed_put_scales(shape, scales + row * packed_groups(shape), row, array);
+        write_record(array, (size_t)packed_bytes(shape, PACKED_SCALES));
+        free(array);
     }
+}
+
+static void module_values(const char *folder)
+{
+    struct model model = {0};
+    struct matrix_reader reader = {&model.store, .arena = &model.arena};
+    struct error err;
+    const struct file *file =
+        file_set_open(&model.files, arena_keep(&model.arena, path_join(folder, "model.safetensors")), &err);
+    require(file && safetensors_read(file, &model.store, &err) && packing_read(&reader.packing, folder, NULL, &err),
+            err.text);
+    uint32_t size;
+    for (int32_t *sizes; (sizes = read_record(&size)); free(sizes)) {
+        struct shape shape = shape_of(sizes[2] > 1 ? 3 : 2, sizes[1], sizes[0], sizes[2]);
+        struct view *views = arena_keep(&model.arena, alloc_zeroed((size_t)sizes[2], sizeof *views));
+        float *values = arena_keep(&model.arena, alloc_zeroed((size_t)shape_size(&shape), sizeof *values));
+        ((char *)sizes)[size] = '\0';
+        require(matrix_bind(&reader, (const char *)(sizes + 3), shape, false, views, &err), err.text);
+        for (int64_t row = 0; row < sizes[0] * sizes[2]; row++) /* one by one, so that most reads are not aligned */
+            require(view_read_values(&views[row / sizes[0]], row % sizes[0], 1, values + row * sizes[1], &err),
+                    err.text);
+        write_record(values, (size_t)shape_size(&shape) * sizeof *values);
+    }
+    model_close(&model);
 }
 
 static void run_experts(struct model *model, enum isa isa)
@@ -55,7 +91,8 @@ static void run_experts(struct model *model, enum isa isa)
     struct routing routing;
     struct matrix input = {0};
     struct error err;
-    require(kt_overlay(model, folder, &err) && pass_open(&pass, &engine, model, ARITHMETIC_RUNTIME, tokens, &err) &&
+    require((!*folder || kt_overlay(model, folder, &err)) &&
+                pass_open(&pass, &engine, model, ARITHMETIC_RUNTIME, tokens, &err) &&
                 OP(&pass, reserve, &pass.hidden_memory, tokens, width, &pass.hidden, &err) &&
                 OP(&pass, reserve, &engine.normed, tokens, width, &input, &err),
             err.text);
@@ -118,8 +155,13 @@ int main(int argc, char **argv)
         decode(type_from_name(argv[2]), isa);
         return 0;
     }
-    if (strcmp(argv[1], "tile") == 0) {
-        tile(argv[2][0] - '0');
+    if (strcmp(argv[1], "pack") == 0) {
+        require(folder_type_find(argv[2]) != NULL, "unknown type");
+        pack(folder_type_find(argv[2])->format);
+        return 0;
+    }
+    if (strcmp(argv[1], "values") == 0) {
+        module_values(argv[2]);
         return 0;
     }
 

@@ -1,4 +1,4 @@
-"""AMX expert folders against KTransformers' recorded outputs and against the released kt-kernel."""
+"""Expert folders against KTransformers' recorded outputs and against the released kt-kernel."""
 
 import hashlib
 import json
@@ -30,9 +30,23 @@ def our_layer(base, folder, recorded, isa):
     return probe("ingot", ["experts", base, isa], records, np.float32)[0]
 
 
-def assert_same_layer(base, folder, recorded):
+def assert_same_layer(base, folder, recorded, tolerance=2e-3):
+    expected = recorded["test.y"].float().numpy().ravel()
     for isa in instruction_sets():
-        assert relative_error(our_layer(base, folder, recorded, isa), recorded["test.y"].float().numpy().ravel()) < 2e-3
+        assert relative_error(our_layer(base, folder, recorded, isa), expected) < tolerance
+
+
+def kt_layer(folder, method, pools, hidden, width, output):
+    shape = ["-E", 4, "-H", hidden, "-I", width, "--layer", 1, "--tokens", 40, "--pools", pools]
+    python = Path(os.environ["INGOT_KT"]) / "bin/python"
+    run(python, SHARED / "tools/kt_layer.py", folder, "--method", method, *shape, "--output", output)
+    return load_file(output)
+
+
+def error_from_exact(experts, recorded):
+    with torch.no_grad():
+        exact = experts(recorded["test.x"].float(), recorded["test.expert_ids"], recorded["test.router_weights"])
+    return relative_error(recorded["test.y"].float().numpy(), exact.numpy())
 
 
 def seeded_matrix(rows, columns, seed):
@@ -58,11 +72,11 @@ def test_tiles_are_ktransformers_bytes(bits):
         assert hashlib.sha256(tile(codes, bits).tobytes()).hexdigest() == case[f"int{bits}"]["weight"]
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-def test_engine_reproduces_the_recorded_layer(bits, tmp_path):
-    recorded = load_file(VECTORS / f"layer_amxint{bits}.safetensors")
-    mixtral(tmp_path / "base", 384, 256, 2)
-    first_layer = {key.replace("blk.1.", "blk.0."): value.clone() for key, value in recorded.items() if "blk." in key}
+@pytest.mark.parametrize("name", ["amxint4", "amxint8", "avx2_gptq_int4", "avx2_rawint4", "avx2_mxfp4", "avx2_fp8"])
+def test_engine_reproduces_the_recorded_layer(name, tmp_path):
+    recorded = load_file(VECTORS / f"layer_{name}.safetensors")
+    mixtral(tmp_path / "base", *((384, 256) if "amx" in name else (256, 128)), 2)
+    first_layer = {key.replace(".1.", ".0.", 1): value.clone() for key, value in recorded.items() if "test" not in key}
     (tmp_path / "experts").mkdir()
     save_file(recorded | first_layer, tmp_path / "experts/all.safetensors")
     assert_same_layer(tmp_path / "base", tmp_path / "experts", recorded)
@@ -77,12 +91,41 @@ def test_kt_kernel_runs_our_folder_as_we_do(method, pools, hidden, width, tmp_pa
     base, folder, output = tmp_path / "base", tmp_path / "experts", tmp_path / "layer.safetensors"
     experts = mixtral(base, hidden, width, 4).model.layers[1].mlp.experts
     ingot("quantize", "--threadpool-count", pools, base, folder, method)
-    shape = ["-E", 4, "-H", hidden, "-I", width, "--layer", 1, "--tokens", 40, "--pools", pools]
-    python = Path(os.environ["INGOT_KT"]) / "bin/python"
-    run(python, SHARED / "tools/kt_layer.py", folder, "--method", method, *shape, "--output", output)
-
-    recorded = load_file(output)
+    recorded = kt_layer(folder, method, pools, hidden, width, output)
     assert_same_layer(base, folder, recorded)
-    with torch.no_grad():
-        exact = experts(recorded["test.x"].float(), recorded["test.expert_ids"], recorded["test.router_weights"])
-    assert relative_error(recorded["test.y"].float().numpy(), exact.numpy()) < (0.22 if method == "AMXINT4" else 0.04)
+    assert error_from_exact(experts, recorded) < (0.22 if method == "AMXINT4" else 0.04)
+
+
+AVX2 = {"KT_KERNEL_CPU_VARIANT": "avx2", "KT_GPTQ_INT4_BACKEND": "avx2", "KT_RAWINT4_BACKEND": "avx2"}
+
+
+# The kernels that kt-kernel picks for this CPU may round activations to 8 bits, which the engine does not follow.
+@pytest.mark.parametrize(
+    ("method", "options", "pools", "kernels", "tolerance"),
+    [
+        ("GPTQ_INT4", [], 2, AVX2, 5e-3),
+        ("GPTQ_INT4", ["--group-size", 32], 1, {}, 2e-2),
+        ("RAWINT4", [], 1, AVX2, 5e-3),
+        ("RAWINT4", [], 1 + ("avx512" in instruction_sets()), {}, 2e-2),
+        ("FP8", [], 2, AVX2, 5e-3),
+    ],
+)
+def test_kt_kernel_runs_the_avx2_formats(method, options, pools, kernels, tolerance, tmp_path, monkeypatch):
+    base, folder = tmp_path / "base", tmp_path / "experts"
+    experts = mixtral(base, 384, 512, 4).model.layers[1].mlp.experts
+    ingot("quantize", *options, base, folder, method)
+    for name, value in kernels.items():
+        monkeypatch.setenv(name, value)
+    recorded = kt_layer(folder, method, pools, 384, 512, tmp_path / "layer.safetensors")
+    assert_same_layer(base, folder, recorded, tolerance)
+    assert error_from_exact(experts, recorded) < (0.06 if method == "FP8" else 0.2)
+
+
+@pytest.mark.parametrize("mix", ["Q2_K", "Q4_K_M", "IQ4_NL", "Q4_0", "Q5_1", "Q8_0"])
+def test_kt_kernel_runs_our_gguf(mix, tmp_path):
+    base, gguf = tmp_path / "base", tmp_path / "model.gguf"
+    experts = mixtral(base, 256, 512, 4).model.layers[1].mlp.experts
+    ingot("quantize", "--runtime", "ktransformers", base, gguf, mix)
+    recorded = kt_layer(gguf, "LLAMAFILE", 2, 256, 512, tmp_path / "layer.safetensors")
+    assert_same_layer(gguf, b"", recorded, 1e-2)
+    assert error_from_exact(experts, recorded) < 0.5

@@ -54,21 +54,21 @@ PRINTF(4, 5) static void add_weight(struct fixture *fixture, int rows, int colum
 
 static void add_layer(struct fixture *fixture, int layer, int ff, int experts)
 {
-    add_weight(fixture, 1, FIXTURE_WIDTH, "model.layers.%d.input_layernorm", layer);
-    add_weight(fixture, 1, FIXTURE_WIDTH, "model.layers.%d.post_attention_layernorm", layer);
+    int width = (int)json_integer_value(json_object_get(fixture->config, "hidden_size"));
+    add_weight(fixture, 1, width, "model.layers.%d.input_layernorm", layer);
+    add_weight(fixture, 1, width, "model.layers.%d.post_attention_layernorm", layer);
     for (const char *c = "qkvo"; *c; c++)
-        add_weight(fixture, FIXTURE_WIDTH >> (*c == 'k' || *c == 'v'), FIXTURE_WIDTH,
-                   "model.layers.%d.self_attn.%c_proj", layer, *c);
+        add_weight(fixture, width >> (*c == 'k' || *c == 'v'), width, "model.layers.%d.self_attn.%c_proj", layer, *c);
     if (experts) {
-        add_weight(fixture, experts, FIXTURE_WIDTH, "model.layers.%d.block_sparse_moe.gate", layer);
+        add_weight(fixture, experts, width, "model.layers.%d.block_sparse_moe.gate", layer);
     } else {
-        add_weight(fixture, ff, FIXTURE_WIDTH, "model.layers.%d.mlp.gate_proj", layer);
-        add_weight(fixture, ff, FIXTURE_WIDTH, "model.layers.%d.mlp.up_proj", layer);
-        add_weight(fixture, FIXTURE_WIDTH, ff, "model.layers.%d.mlp.down_proj", layer);
+        add_weight(fixture, ff, width, "model.layers.%d.mlp.gate_proj", layer);
+        add_weight(fixture, ff, width, "model.layers.%d.mlp.up_proj", layer);
+        add_weight(fixture, width, ff, "model.layers.%d.mlp.down_proj", layer);
     }
     for (int e = 0; e < experts; e++)
         for (int w = 1; w <= 3; w++)
-            add_weight(fixture, w == 2 ? FIXTURE_WIDTH : ff, w == 2 ? ff : FIXTURE_WIDTH,
+            add_weight(fixture, w == 2 ? width : ff, w == 2 ? ff : width,
                        "model.layers.%d.block_sparse_moe.experts.%d.w%d", layer, e, w);
 }
 
@@ -86,9 +86,10 @@ struct fixture fixture_new(const char *settings)
     patch(fixture.config, settings);
 
     int vocab = (int)json_integer_value(json_object_get(fixture.config, "vocab_size"));
-    add_weight(&fixture, vocab, FIXTURE_WIDTH, "model.embed_tokens");
-    add_weight(&fixture, vocab, FIXTURE_WIDTH, "lm_head");
-    add_weight(&fixture, 1, FIXTURE_WIDTH, "model.norm");
+    int width = (int)json_integer_value(json_object_get(fixture.config, "hidden_size"));
+    add_weight(&fixture, vocab, width, "model.embed_tokens");
+    add_weight(&fixture, vocab, width, "lm_head");
+    add_weight(&fixture, 1, width, "model.norm");
     for (int layer = 0; layer < 2; layer++)
         add_layer(&fixture, layer, (int)json_integer_value(json_object_get(fixture.config, "intermediate_size")),
                   (int)json_integer_value(json_object_get(fixture.config, "num_local_experts")));
@@ -103,7 +104,7 @@ static json_t *add_stored(const struct fixture_tensor *tensor, struct text *data
     void *bytes = alloc_zeroed((size_t)count, sizeof(float));
     if (is_float)
         codec_for(isa_best())->narrow(type, tensor->values, count, bytes);
-    text_add(data, bytes, (size_t)(is_float ? type_bytes(type, count) : count));
+    text_add(data, is_float ? bytes : tensor->values, (size_t)type_bytes(type == TYPE_NONE ? TYPE_I8 : type, count));
     free(bytes);
 
     return json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape_json(&tensor->shape), "data_offsets",

@@ -5,7 +5,7 @@
 #include "formats/model/arch.h"
 #include "tests/support/testing.h"
 
-/* Two layers, a width of 64 in 4 heads with 2 for keys, an FFN of 96, and the demo's 1024 tokens. */
+/* By default: two layers, a width of 64 in 4 heads with 2 for keys, an FFN of 96, and the demo's 1024 tokens. */
 #define FIXTURE_WIDTH 64
 #define FIXTURE_FF 96
 #define FIXTURE_EXPERTS 3
@@ -13,9 +13,9 @@
 
 struct fixture_tensor {
     char name[128];
-    const char *dtype; /* F32, F16 and BF16 are saved as such; any other, a byte to a value */
+    const char *dtype; /* F32, F16 and BF16 are saved as such */
     struct shape shape;
-    float *values;
+    float *values; /* for any other type, they are its bytes */
 };
 
 struct fixture {

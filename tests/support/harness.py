@@ -50,6 +50,12 @@ def oracle(name, *arguments):
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
+def llm_compressor(*arguments):
+    """The command that quantizes with llm-compressor."""
+    python = Path(os.environ["INGOT_LLM_COMPRESSOR"]) / "bin/python"
+    return [python, ROOT / "tests/support/llm_compressor_peer.py", *arguments]
+
+
 def probe(which, arguments, records, dtype):
     sent = b"".join(struct.pack("<I", len(record)) + record for record in records)
     output = run(BUILD / "tests" / f"{which}_probe", *arguments, stdin=sent).stdout
@@ -69,9 +75,16 @@ def logits(which, model, ids, *isa):
     return probe(which, ["logits", model, *isa], [np.int32(ids).tobytes()], np.float32)[0].reshape(len(ids), -1)
 
 
+def pack(folder_type, codes, scales, bits):
+    """The bytes of unsigned codes [N, K] and of scales [N, G], as F16, in a folder type's layout."""
+    sizes = np.int32([*codes.shape, bits, codes.shape[1] // scales.shape[1]])
+    record = sizes.tobytes() + np.uint8(codes).tobytes() + np.float32(scales).tobytes()
+    return probe("ingot", ["pack", folder_type], [record], np.int8)
+
+
 def tile(codes, bits):
-    """A matrix of codes in the AMX layout."""
-    return probe("ingot", ["tile", bits], [np.int32(len(codes)).tobytes() + codes.tobytes()], np.int8)[0]
+    """A matrix of signed codes in the AMX layout."""
+    return pack(f"AMXINT{bits}", np.int32(codes) + 2 ** (bits - 1), np.ones((len(codes), 1)), bits)[0]
 
 
 def instruction_sets():

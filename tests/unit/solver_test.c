@@ -144,8 +144,9 @@ static double solve_rows(enum isa isa, int limit, const float *columns, uint8_t 
     struct buffer scratch = {0};
     struct error err;
     assert_true(buffer_reserve(&scratch, solver_row_scratch(COLUMNS), &err));
-    solver_for(isa)->encode_rows(&(struct row_problem){weights, ROWS, COLUMNS, COLUMNS, columns, limit}, scratch.data,
-                                 codes, steps);
+    solver_for(isa)->encode_rows(
+        &(struct row_problem){weights, ROWS, COLUMNS, COLUMNS, {columns}, {-limit, limit, limit, COLUMNS, TYPE_F32}},
+        scratch.data, codes, steps);
     buffer_free(&scratch);
 
     double error = 0, plain = 0;

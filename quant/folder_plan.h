@@ -1,0 +1,27 @@
+/* A job that writes a folder: experts for KTransformers, or a packed checkpoint. */
+#ifndef INGOT_QUANT_FOLDER_PLAN_H
+#define INGOT_QUANT_FOLDER_PLAN_H
+
+#include "converters/folder/folder.h"
+#include "quant/importance.h"
+#include "quant/route.h"
+
+struct folder_plan {
+    struct folder folder;
+    struct route_rules rules;
+    struct route_log routes;
+    struct imatrix_entry *entries; /* one for each of the model's tensors */
+    struct coverage coverage;
+};
+
+/* For a folder that is laid out already. `importance` must outlive the plan. */
+bool folder_plan_routes(struct folder_plan *plan, const struct importance *importance, struct error *err);
+
+struct route folder_item_route(const struct folder *folder, const struct folder_item *item);
+
+/* Streams the model into the folder and commits it. A failure leaves no file. */
+bool folder_plan_run(struct folder_plan *plan, enum isa isa, const struct reporter *reporter, struct error *err);
+
+void folder_plan_free(struct folder_plan *plan);
+
+#endif

@@ -133,4 +133,15 @@ INLINE vfloat v_exp(vfloat x)
     return v_if_less(x, v_all(-87.0F), v_all(0), series * (vfloat)(((vuint)shifted + 127) << 23));
 }
 
+INLINE vfloat v_sigmoid(vfloat x)
+{
+    return 1 / (1 + v_exp(-x));
+}
+
+/* bound * tanh(x / bound) */
+INLINE vfloat v_soft_cap(vfloat x, float bound)
+{
+    return v_fma(v_sigmoid(x * (2 / bound)), v_all(2 * bound), v_all(-bound));
+}
+
 #endif

@@ -32,8 +32,8 @@ enum arithmetic {
     ARITHMETIC_RUNTIME, /* activations are rounded as each weight type's runtime rounds them */
 };
 
-/* An FFN has the most readers of one input: a router, and two matrices each of routed and shared experts. */
-#define MAX_OPERAND_FORMS 5
+/* An FFN has the most readers of one input: routers, shared experts, and routed experts that may differ in type. */
+#define MAX_OPERAND_FORMS 8
 
 /* The input of products. The backend keeps the rounded copies that it makes of it until operand_set is called again. */
 struct operand {
@@ -53,14 +53,14 @@ static inline void operand_set(struct operand *operand, struct matrix values, en
     operand->form_count = 0;
 }
 
-/* out[t][j] = bias[first_row + j] + the dot product of weight row first_row + j with input row t. */
+/* out[t][j] = bias[first_bias + j] + the dot product of weight row first_row + j with input row t. */
 struct product {
     const struct view *weights;
     const struct tensor *bias; /* may be NULL */
     int64_t first_row;
     struct matrix out;
     const int32_t *inputs; /* host memory: which row of the operand is input row t; if NULL, first_input + t */
-    int64_t first_input;
+    int64_t first_input, first_bias;
 };
 
 struct norm {
@@ -74,14 +74,45 @@ struct rotation {
     struct matrix table; /* by position: the cosines of a head's pairs, then their sines */
     enum rotary_pairs pairs;
     int64_t first_position, positions;
+    int head_size, offset; /* the rotary channels of each head start at `offset` */
 };
 
-/* Causal attention within each of `chunks` sequences. The result replaces the queries. */
+/* Which keys each position of each chunk may attend to: a bit for each, in rows of `words`. */
+struct key_mask {
+    struct buffer bits;
+    int64_t words;
+};
+
+/* Causal attention within each of `chunks` sequences. Several heads of queries may share one of keys and values. */
 struct attention {
     struct matrix queries, keys, values;
     int64_t chunks, first_query; /* a chunk's queries are consecutive positions from this one */
     int head_size, window;       /* a window of 0 is none */
     float scale;
+    struct matrix out; /* it may be the queries, if it is as wide */
+
+    /* Each of these may be 0 or NULL. */
+    float cap, alibi;           /* scores become cap * tanh(score / cap), and fall with distance */
+    const struct tensor *sinks; /* each head's score for attending to nothing */
+    const struct key_mask *mask;
+};
+
+/* A key is worth the sum over heads of weight * max(query . key, 0). Each position gets its `top` best earlier keys. */
+struct key_choice {
+    struct matrix queries, keys, weights;
+    int64_t chunks;
+    int top;
+};
+
+/* Linear attention by the gated delta rule, within each of `chunks` sequences. */
+struct delta_rule {
+    struct matrix inputs, mixed; /* all heads' queries, keys and values; and room for them after the convolution */
+    struct matrix rates;         /* as T_DELTA_RATES gives them or, if `tiled`, all betas and then all alphas */
+    const struct tensor *convolution, *decay, *bias;
+    struct delta_net net;
+    bool tiled; /* TILED_VALUE_HEADS */
+    int64_t chunks;
+    struct matrix out;
 };
 
 /* to[t] += scale * the sum of weights[i] * from[rows[i]] over i from starts[t] to starts[t + 1]. The arrays are host
@@ -129,12 +160,19 @@ struct backend_ops {
                      struct error *err);
     void (*rotate)(struct backend *backend, const struct rotation *rotation, struct matrix heads);
     bool (*attend)(struct backend *backend, const struct attention *attention, struct error *err);
+    bool (*choose_keys)(struct backend *backend, const struct key_choice *choice, struct key_mask *mask,
+                        struct error *err);
+    bool (*delta)(struct backend *backend, const struct delta_rule *rule, struct error *err);
+
+    /* Keeps values within +-bound: by cutting them off or, if `soft`, as bound * tanh(x / bound). */
+    void (*limit)(struct backend *backend, float bound, bool soft, struct matrix x);
 
     /* x = activation(x), times `up` unless that has no data. */
     void (*activate)(struct backend *backend, enum activation activation, struct matrix x, struct matrix up);
     void (*add)(struct backend *backend, struct matrix from, float scale, struct matrix to);
     void (*mix)(struct backend *backend, const struct mixture *mixture, struct matrix from, struct matrix to);
 
+    void (*copy)(struct backend *backend, struct matrix from, struct matrix to);
     void (*clear)(struct backend *backend, struct matrix matrix);
     void (*round_to_bf16)(struct backend *backend, struct matrix matrix);
 

@@ -27,9 +27,13 @@ bool step_route(struct pass *pass, int layer, struct routing *routing, struct er
     if (!OP(pass, multiply, &pass->engine->input, &product, 1, err))
         return false;
 
+    const struct tensor *biases = model_weight(pass->model, T_SCORE_BIAS, layer);
+    float bias[MAX_EXPERTS];
+    if (biases && !view_read_values(biases->views, 0, 1, bias, err))
+        return false;
     float *dense = alloc_zeroed((size_t)(logits.rows * logits.columns), sizeof *dense);
     OP(pass, download, logits, dense);
-    routing_choose(routing, hp, dense, logits.rows);
+    routing_choose(routing, hp, dense, biases ? bias : NULL, logits.rows);
     free(dense);
     return true;
 }
@@ -46,6 +50,8 @@ static int list_products(const struct pass *pass, struct batch batch, enum role 
         if (tokens)
             products[count++] = (struct product){
                 .weights = &tensor->views[expert * tensor_parts(tensor) + part],
+                .bias = model_bias(pass->model, role, batch.layer),
+                .first_bias = expert * out.columns,
                 .out = matrix_rows(out, first, tokens),
                 .inputs = role == T_EXP_DOWN ? NULL : batch.routing->tokens + starts[expert],
                 .first_input = first,
@@ -99,7 +105,7 @@ static bool run_part(struct pass *pass, struct batch batch, int part, int64_t wi
     if (!OP(pass, multiply, &engine->input, batch.products, count, err))
         return false;
     round_if_kt(pass, batch, all);
-    OP(pass, activate, pass->model->arch->activation, gate, up);
+    OP(pass, activate, pass->model->hp.activation, gate, up);
     round_if_kt(pass, batch, gate);
 
     operand_set(&engine->inner, gate, pass->arithmetic);

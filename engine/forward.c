@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#define INDEX_NORM_EPSILON 1e-6F
+
 struct engine engine_open(struct backend *backend)
 {
     return (struct engine){.backend = backend};
@@ -21,8 +23,11 @@ void engine_close(struct engine *engine)
         return;
     release_operand(backend, &engine->input);
     release_operand(backend, &engine->inner);
+    release_operand(backend, &engine->part);
     backend->ops->release(backend, &engine->normed);
     backend->ops->release(backend, &engine->wide);
+    backend->ops->release(backend, &engine->mixed);
+    backend->ops->release(backend, &engine->heads);
     backend->ops->release(backend, &engine->update);
     backend->ops->release(backend, &engine->expert_sum);
     backend->ops->close(backend);
@@ -35,8 +40,13 @@ int64_t engine_bytes_per_token(const struct model *model)
     const struct hparams *hp = &model->hp;
     int64_t streams = 3 + model->has_expert_folder;
     int64_t queries = (int64_t)hp->heads * hp->head_size, keys = (int64_t)hp->kv_heads * hp->head_size;
-    int64_t ff = hp->experts ? MAX(hp->expert_ff, hp->shared_ff) : hp->ff;
-    return 4 * (streams * hp->embd + MAX(queries + 2 * keys, 2 * ff) + MAX(queries, ff));
+    int64_t mixed = (int64_t)hp->heads * hp->value_size, linear = role_shape(T_DELTA_QKV, true, hp).dims[0];
+    int64_t ff = !hp->experts || layer_is(hp, 0, LAYER_DENSE) ? hp->ff : 0;
+    ff = MAX(ff, MAX(hp->expert_ff, hp->shared_ff));
+    int64_t wide =
+        hp->latent.rank ? latent_values_per_token(hp) : (hp->traits & GATED_QUERIES ? 2 : 1) * queries + 2 * keys;
+    int64_t apart = hp->latent.rank ? mixed : 2 * linear;
+    return 4 * (streams * hp->embd + MAX(MAX(wide, 2 * linear), 2 * ff) + MAX(mixed, ff) + apart);
 }
 
 int64_t pass_bytes_per_token(const struct hparams *hp)
@@ -44,10 +54,11 @@ int64_t pass_bytes_per_token(const struct hparams *hp)
     return 6 * (int64_t)hp->embd;
 }
 
-static bool make_rope_table(struct pass *pass, struct error *err)
+static bool make_rope_table(struct pass *pass, const struct rope *rope, int which, struct error *err)
 {
-    const struct rope *rope = &pass->model->hp.rope;
-    if (!OP(pass, reserve, &pass->rope_memory, pass->length, rope->dims, &pass->rope_table, err))
+    if (!rope->dims)
+        return true;
+    if (!OP(pass, reserve, &pass->rope_memory[which], pass->length, rope->dims, &pass->rope_tables[which], err))
         return false;
     int pairs = rope->dims / 2;
     double frequencies[MAX_HEAD_SIZE / 2];
@@ -59,7 +70,7 @@ static bool make_rope_table(struct pass *pass, struct error *err)
             row[i] = (float)(rope->amplitude * cos((double)position * frequencies[i]));
             row[pairs + i] = (float)(rope->amplitude * sin((double)position * frequencies[i]));
         }
-        OP(pass, upload, row, matrix_rows(pass->rope_table, position, 1));
+        OP(pass, upload, row, matrix_rows(pass->rope_tables[which], position, 1));
     }
     return true;
 }
@@ -71,7 +82,7 @@ bool pass_open(struct pass *pass, struct engine *engine, const struct model *mod
     if (model_weight(model, T_POSITIONS, NO_LAYER) && length > model->hp.context)
         return fail(err, "%s: has learned only %d positions; use a context of at most that", model->path,
                     model->hp.context);
-    return !model->hp.rope.dims || make_rope_table(pass, err);
+    return make_rope_table(pass, &model->hp.rope, 0, err) && make_rope_table(pass, &model->hp.local_rope, 1, err);
 }
 
 void pass_close(struct pass *pass)
@@ -80,7 +91,9 @@ void pass_close(struct pass *pass)
         return;
     release_operand(backend_of(pass), &pass->head_input);
     OP(pass, release, &pass->hidden_memory);
-    OP(pass, release, &pass->rope_memory);
+    OP(pass, release, &pass->rope_memory[0]);
+    OP(pass, release, &pass->rope_memory[1]);
+    OP(pass, release, &pass->chosen_keys.bits);
     *pass = (struct pass){0};
 }
 
@@ -89,7 +102,9 @@ bool step_normalize(struct pass *pass, enum role role, int layer, struct matrix 
 {
     const struct model *model = pass->model;
     struct norm norm = {model_weight(model, role, layer), model_bias(model, role, layer),
-                        model->arch->keys & KEYS_LAYER_NORM, model->hp.norm_epsilon};
+                        model->arch->keys & KEYS_LAYER_NORM || role == T_INDEX_K_NORM, model->hp.norm_epsilon};
+    if (role == T_Q_A_NORM || role == T_KV_A_NORM || role == T_INDEX_K_NORM)
+        norm.epsilon = role == T_INDEX_K_NORM ? INDEX_NORM_EPSILON : model->hp.latent.epsilon;
     return !norm.gain || OP(pass, normalize, &norm, in, out, err);
 }
 
@@ -108,17 +123,35 @@ struct product step_product(const struct pass *pass, enum role role, int layer, 
                             .out = out};
 }
 
-bool step_end(struct pass *pass, struct matrix inner, enum role role, int layer, struct error *err)
+bool step_project(struct pass *pass, struct matrix inner, enum role role, int layer, struct matrix *update,
+                  struct error *err)
+{
+    if (!OP(pass, reserve, &pass->engine->update, pass->hidden.rows, pass->hidden.columns, update, err))
+        return false;
+    struct product product = step_product(pass, role, layer, *update);
+    operand_set(&pass->engine->inner, inner, pass->arithmetic);
+    return OP(pass, multiply, &pass->engine->inner, &product, 1, err);
+}
+
+bool step_end(struct pass *pass, struct matrix inner, enum role role, enum role norm, int layer, struct error *err)
 {
     struct matrix update;
-    if (!OP(pass, reserve, &pass->engine->update, pass->hidden.rows, pass->hidden.columns, &update, err))
-        return false;
-    struct product product = step_product(pass, role, layer, update);
-    operand_set(&pass->engine->inner, inner, pass->arithmetic);
-    if (!OP(pass, multiply, &pass->engine->inner, &product, 1, err))
+    if (!step_project(pass, inner, role, layer, &update, err) ||
+        (model_weight(pass->model, T_POST_FFN_NORM, layer) && !step_normalize(pass, norm, layer, update, update, err)))
         return false;
     OP(pass, add, update, pass->model->hp.residual_scale, pass->hidden);
     return true;
+}
+
+void step_rotate(struct pass *pass, int layer, struct rotation rotation, struct positions positions,
+                 struct matrix heads)
+{
+    const struct hparams *hp = &pass->model->hp;
+    rotation.table = pass->rope_tables[hp->local_rope.dims && layer_is(hp, layer, LAYER_SLIDING)];
+    rotation.first_position = positions.first;
+    rotation.positions = positions.count;
+    if (rotation.pairs != PAIRS_NONE)
+        OP(pass, rotate, &rotation, heads);
 }
 
 static bool add_positions(struct pass *pass, const struct tensor *table, struct error *err)
@@ -156,5 +189,9 @@ bool pass_finish(struct pass *pass, struct error *err)
 bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err)
 {
     struct product product = {model_head(pass->model)->views, .first_row = first_token, .out = out};
-    return OP(pass, multiply, &pass->head_input, &product, 1, err);
+    if (!OP(pass, multiply, &pass->head_input, &product, 1, err))
+        return false;
+    if (pass->model->hp.logit_cap != 0)
+        OP(pass, limit, pass->model->hp.logit_cap, true, out);
+    return true;
 }

@@ -8,8 +8,8 @@
 /* Scratch space. Any number of passes may share one engine, a step at a time. */
 struct engine {
     struct backend *backend;
-    struct buffer normed, wide, update, expert_sum;
-    struct operand input, inner;
+    struct buffer normed, wide, mixed, heads, update, expert_sum;
+    struct operand input, inner, part;
 };
 
 /* Takes over the backend. */
@@ -25,6 +25,10 @@ struct positions {
     int64_t first, count;
 };
 
+/* Latent attention either expands the latent into every head's keys and values, or absorbs those matrices into the
+ * queries and the results. The two are equal but for rounding. */
+enum latent_form { LATENT_CHEAPER, LATENT_EXPANDED, LATENT_ABSORBED };
+
 /* One model's way through a wave. */
 struct pass {
     struct engine *engine;
@@ -33,8 +37,10 @@ struct pass {
     int64_t length, chunks;
     struct positions live;
     struct matrix hidden; /* the residual stream: the live positions of chunk 0, then of chunk 1... */
-    struct matrix rope_table;
-    struct buffer hidden_memory, rope_memory;
+    enum latent_form latent_form;
+    struct matrix rope_tables[2]; /* the second is for sliding layers, if they have their own */
+    struct key_mask chosen_keys;  /* by the last indexer */
+    struct buffer hidden_memory, rope_memory[2];
     struct operand head_input;
 };
 

@@ -11,8 +11,9 @@ struct routing {
     float *weights;
 };
 
-/* From the router's logits, `hp->experts` for each token: a softmax, then the largest few. */
-void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, int64_t tokens);
+/* From the router's logits, `hp->experts` for each token. The bias, which may be NULL, counts only in the choice. */
+void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, const float *bias,
+                    int64_t tokens);
 
 struct choice {
     int32_t expert;

@@ -21,8 +21,33 @@ bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err)
 
 struct product step_product(const struct pass *pass, enum role role, int layer, struct matrix out);
 
-/* Multiplies `inner` by a matrix and adds the result to the residual stream. */
-bool step_end(struct pass *pass, struct matrix inner, enum role role, int layer, struct error *err);
+/* Multiplies `inner` by a matrix, into the engine's `update`. */
+bool step_project(struct pass *pass, struct matrix inner, enum role role, int layer, struct matrix *update,
+                  struct error *err);
+
+/* The same, and adds the result to the residual stream, through `norm` if the model norms both sides of a half. */
+bool step_end(struct pass *pass, struct matrix inner, enum role role, enum role norm, int layer, struct error *err);
+
+/* Of the rotation, the caller gives the pairs and the heads' layout. */
+void step_rotate(struct pass *pass, int layer, struct rotation rotation, struct positions positions,
+                 struct matrix heads);
+
+/* The first half of a layer, between its norm and its output matrix. A mixer reads the engine's `input`, and leaves in
+ * `out` a row for each of `rows`, the rows of the kept positions. */
+struct mixing {
+    int layer;
+    struct positions kept;
+    const int32_t *rows;
+    int64_t row_count;
+    struct matrix out;
+};
+
+bool mix_by_attention(struct pass *pass, struct mixing *mixing, struct error *err);
+bool mix_by_latent(struct pass *pass, struct mixing *mixing, struct error *err);
+bool mix_by_delta_rule(struct pass *pass, struct mixing *mixing, struct error *err);
+
+/* The scratch values that latent attention needs for each token, besides its result. */
+int64_t latent_values_per_token(const struct hparams *hp);
 
 /* These two work on the engine's `input`. The second adds the routed experts' results to the residual stream. */
 bool step_route(struct pass *pass, int layer, struct routing *routing, struct error *err);

@@ -121,7 +121,9 @@ bool imatrix_find(const struct imatrix *imatrix, const char *name, const struct 
     if (found != expected)
         return fail(err, "%s: %s: has %" PRId64 " values, expected %" PRId64 "; it was made for another model",
                     imatrix->file->path, name, found, expected);
-    return imatrix->legacy || (entry->counts && shape_size(&entry->counts->shape) == shape->dims[2]) ||
+    return imatrix->legacy ||
+           (entry->counts &&
+            (shape_size(&entry->counts->shape) == shape->dims[2] || shape_size(&entry->counts->shape) == 1)) ||
            fail(err, "%s: %s: its counts are missing or of the wrong length", imatrix->file->path, name);
 }
 
@@ -131,7 +133,9 @@ bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns
     const struct file *file = entry->sums->file;
     float count = 1;
     if (!file_read(file, entry->sums->offset + 4 * columns * expert, 4 * columns, values, err) ||
-        (entry->counts && !file_read(file, entry->counts->offset + 4 * (int64_t)expert, 4, &count, err)))
+        (entry->counts &&
+         !file_read(file, entry->counts->offset + 4 * MIN(expert, shape_size(&entry->counts->shape) - 1), 4, &count,
+                    err)))
         return false;
 
     bool varies = false; /* the legacy format stores a constant for an expert that was never used */

@@ -44,6 +44,15 @@ json_t *shape_json(const struct shape *shape)
     return dims;
 }
 
+struct span stored_top_module(const struct stored_tensor *tensor)
+{
+    struct span first = {tensor->name, strcspn(tensor->name, ".")};
+    if (!choices_have("model|thinker", first) || !first.data[first.size])
+        return first;
+    const char *second = first.data + first.size + 1;
+    return (struct span){second, strcspn(second, ".")};
+}
+
 bool store_add(struct store *store, const char *name, struct stored_tensor tensor, struct error *err)
 {
     const struct stored_tensor *twin = store_find(store, name);

@@ -52,6 +52,9 @@ struct store {
     struct map by_name;
 };
 
+/* The first part of the name, past any "model." or "thinker.". */
+struct span stored_top_module(const struct stored_tensor *tensor);
+
 /* Takes a copy of the name. A name that is already there is an error. */
 bool store_add(struct store *store, const char *name, struct stored_tensor tensor, struct error *err);
 struct stored_tensor *store_find(const struct store *store, const char *name);

@@ -1,5 +1,6 @@
 #include "quant/folder_plan.h"
 
+#include "formats/model/derive.h"
 #include "quant/encode.h"
 
 #include <stdlib.h>
@@ -65,16 +66,31 @@ static bool put_rows(struct folder *folder, const struct folder_item *item, cons
                              scales, err);
 }
 
+/* Importance follows GGUF's columns, and a checkpoint has its own. */
+static bool read_importance(const struct folder_plan *plan, const struct folder_item *item, struct workspace *workspace,
+                            struct column_weights *weights, struct error *err)
+{
+    const struct model *model = plan->folder.model;
+    if (!importance_read(model, item->tensor, &plan->entries[item->tensor - model->tensors], item->expert,
+                         &workspace->importance, weights, err) ||
+        !buffer_reserve(&workspace->result, type_bytes(TYPE_F32, item->view->columns), err))
+        return false;
+    if (weights->values) {
+        view_unmap_columns(item->tensor->views, weights->values, workspace->result.data);
+        weights->values = workspace->result.data;
+    }
+    return true;
+}
+
 static bool run_packed(struct folder_plan *plan, const struct folder_item *item, const struct unit *unit,
                        struct workspace *workspace, struct encoding *encoding, struct error *err)
 {
     struct folder *folder = &plan->folder;
-    const struct model *model = folder->model;
     struct packed_target target = target_of(folder, item);
     struct code_rows rows;
-    bool ok = importance_read(model, item->tensor, &plan->entries[item->tensor - model->tensors], item->expert,
-                              &workspace->importance, &encoding->importance, err) &&
-              encode_as_codes(unit, workspace, &target, encoding, &rows, err);
+    bool ok =
+        (!packed_is_integer(&folder->format) || read_importance(plan, item, workspace, &encoding->importance, err)) &&
+        encode_as_codes(unit, workspace, &target, encoding, &rows, err);
     int64_t part_rows = item->view->rows / item->row_parts;
     for (int part = 0; ok && part < item->column_parts; part++)
         for (int64_t row = 0, count; ok && row < unit->count; row += count) {

@@ -43,7 +43,7 @@ bool importance_find(const struct importance *importance, const struct model *mo
     if (!imatrix_find(&importance->imatrix, original.name, &tensor->shape, entry, err))
         return false;
     coverage->matrices_covered += entry->sums != NULL;
-    return !entry->sums || !role_traits[tensor->role].per_expert || count_reached(tensor, entry, coverage, err);
+    return !entry->sums || !tensor_is_experts(tensor) || count_reached(tensor, entry, coverage, err);
 }
 
 bool importance_check_coverage(const struct importance *importance, const struct coverage *coverage, struct error *err)

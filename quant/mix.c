@@ -58,18 +58,18 @@ bool mix_parse(const char *text, const struct mix **mix, struct error *err)
 
 static bool holds(enum mix_condition when, const struct hparams *hp, int layer, bool has_imatrix)
 {
-    int eighth = hp->layers / 8;
+    int layers = hparams_all_layers(hp), eighth = layers / 8;
     switch (when) {
     case IF_ALWAYS:
         return true;
     case IF_PICKED:
-        return layer < eighth || layer >= 7 * hp->layers / 8 || (layer - eighth) % 3 == 2;
+        return layer < eighth || layer >= 7 * layers / 8 || (layer - eighth) % 3 == 2;
     case IF_FIRST_2:
         return layer < 2;
     case IF_FIRST_4:
         return layer < 4;
     case IF_FIRST_16TH:
-        return layer < hp->layers / 16;
+        return layer < layers / 16;
     case IF_FIRST_8TH:
         return layer < eighth;
     case IF_FIRST_8TH_WITH_IMATRIX:
@@ -103,18 +103,21 @@ enum type mix_type(const struct mix *mix, const struct model *model, const struc
 {
     const struct hparams *hp = &model->hp;
     if (type_is_float(mix->base))
-        return mix->base;
+        return tensor->role == T_INDEX_WEIGHTS ? TYPE_F32 : mix->base;
     if (tensor == model_head(model))
         return mix->base == TYPE_Q8_0 || tensor->shape.dims[0] % type_traits[mix->base].block ? TYPE_Q8_0 : TYPE_Q6_K;
 
     switch (tensor->role) {
     case T_V:
+    case T_KV_B:
+    case T_DELTA_QKV:
     case T_QKV: {
         enum type type = by_rules(mix, mix->value, hp, tensor->layer, has_imatrix);
         bool raised = is_70b(model) && (type == TYPE_Q3_K || type == TYPE_Q4_K);
         return hp->experts == 8 ? TYPE_Q8_0 : raised ? TYPE_Q5_K : type;
     }
     case T_K:
+    case T_INDEX_K:
         return hp->experts == 8 ? TYPE_Q8_0 : mix->base;
     case T_ATTN_OUT:
         if (hp->experts == 8)

@@ -70,7 +70,9 @@ static enum type by_mix(const struct recipe *recipe, const struct model *model, 
         return TYPE_Q8_0;
     if (!recipe->mix)
         return kept;
-    enum type type = recipe->pure ? recipe->mix->base : mix_type(recipe->mix, model, tensor, has_imatrix);
+    enum type type = recipe->pure && type_is_quantized(recipe->mix->base)
+                         ? recipe->mix->base
+                         : mix_type(recipe->mix, model, tensor, has_imatrix);
     return keeps_source(recipe, tensor, kept, type) ? kept : type;
 }
 
@@ -102,7 +104,7 @@ static enum type choose(const struct recipe *recipe, const struct model *model, 
     if (by_rule != TYPE_NONE)
         return by_rule;
     enum type type = by_mix(recipe, model, tensor, has_imatrix);
-    return recipe->for_kt && role_traits[tensor->role].per_expert ? for_kt(type, tensor->shape.dims[0]) : type;
+    return recipe->for_kt && tensor_is_experts(tensor) ? for_kt(type, tensor->shape.dims[0]) : type;
 }
 
 /* Gives the rule's type to the matrices that it matches. */
@@ -135,7 +137,7 @@ bool recipe_apply(const struct recipe *recipe, const struct model *model, bool h
         const struct tensor *tensor = &model->tensors[i];
         types[i] = choose(recipe, model, tensor, types[i], has_imatrix);
         enum type fitted = type_for_row(types[i], tensor->shape.dims[0]);
-        if (recipe->for_kt && role_traits[tensor->role].per_expert && !kt_runs_type(fitted))
+        if (recipe->for_kt && tensor_is_experts(tensor) && !kt_runs_type(fitted))
             return fail(err, "%s: kt-kernel has no correct kernel for %s", tensor->name, type_name(fitted));
     }
     return true;

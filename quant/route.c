@@ -78,7 +78,7 @@ struct route route_to_packed(const struct view *view, const struct packed_format
 static enum type view_keeping_type(const struct model *model, const struct tensor *tensor, const struct view *view)
 {
     struct levels levels;
-    if (view->type == TYPE_MXFP4 || (!model->is_checkpoint && !view->derive))
+    if (view->type == TYPE_MXFP4 || (!model->is_checkpoint && view->type == view_root(view)->type))
         return view->type;
     if (view->type == TYPE_NVFP4 && arch_applies_scale(model->arch, tensor->role))
         return TYPE_NVFP4;

@@ -121,7 +121,7 @@ bool stream_run(const struct stream_job *job, struct error *err)
 
 bool unit_fail(const struct unit *unit, struct error *err)
 {
-    if (!unit->name && role_traits[unit->tensor->role].per_expert)
+    if (!unit->name && tensor_is_experts(unit->tensor))
         error_prefix(err, "expert %d", tensor_view_origin(unit->tensor, unit->index).expert);
     return fail_in(err, "%s: %s", unit->source, unit->name ? unit->name : unit->tensor->name);
 }

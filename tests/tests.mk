@@ -23,7 +23,7 @@ KT_PACKAGES := kt-kernel==0.7.2 gguf==0.19.0 safetensors==0.8.0 numpy==2.4.6 pyy
 KT_ORACLE := $(CACHE)/kt-kernel-$(shell echo $(KT_PACKAGES) | cat - tests/interop/kt-environment.yml | cksum | cut -d' ' -f1)
 LLM_COMPRESSOR := $(ORACLES)/llmcompressor-0.15.0
 PYTHON := INGOT_KT=$(KT_ORACLE) INGOT_LLM_COMPRESSOR=$(LLM_COMPRESSOR) \
-          INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support \
+          INGOT_BUILD=$(BUILD) INGOT_SHARED=$(SHARED) INGOT_CACHE=$(CACHE) PYTHONPATH=tests/support:tests/interop \
           PYTHONDONTWRITEBYTECODE=1 $(ORACLES)/bin/python
 
 oracles: $(ORACLES)/installed $(KT_ORACLE)/installed

@@ -15,6 +15,7 @@ struct common_values {
     int threads;
     bool json, help, version;
     const char *isa, *tokenizer_pre;
+    struct word_list adapters;
 };
 
 #define AT(field) offsetof(struct common_values, field)
@@ -22,6 +23,7 @@ struct common_values {
 /* clang-format off */
 static const struct option common_options[] = {
     {"--tokenizer-pre", OPTION_TEXT, "NAME", AT(tokenizer_pre), "name a checkpoint's pre-tokenizer when it is not recognised"},
+    {"--lora",          OPTION_LIST, "PATH", AT(adapters),      "merge a LoRA adapter: a PEFT folder or a GGUF"},
     {"-t|--threads",    OPTION_INT,  "N",    AT(threads),       "threads to use (default: every CPU)"},
     {"--isa",           OPTION_TEXT, "NAME", AT(isa),           "force plain, wide, avx2, avx512 or avx512bf16"},
     {"--json",          OPTION_FLAG, NULL,   AT(json),          "print the result as JSON"},
@@ -43,12 +45,17 @@ bool session_set_threads(int threads, struct error *err)
 bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,
                         struct error *err)
 {
-    return model_open(model, path, &(struct read_options){depth, session->tokenizer_pre, &session->reporter}, err);
+    if (session->adapter && depth >= READ_VOCABULARY)
+        return fail_usage(err, "--lora needs the weights of a model to merge into");
+    struct read_options options = {session->adapter ? READ_MODEL : depth, session->tokenizer_pre, &session->reporter,
+                                   session->adapter};
+    return model_open(model, path, &options, err);
 }
 
-bool session_open_reference(const struct session *session, struct model *model, const char *path, struct error *err)
+bool session_open_reference(const struct session *session, struct model *model, const char *path, const char *adapter,
+                            struct error *err)
 {
-    return model_open(model, path, &(struct read_options){READ_MODEL, "default", &session->reporter}, err);
+    return model_open(model, path, &(struct read_options){READ_MODEL, "default", &session->reporter, adapter}, err);
 }
 
 bool session_make_room(const struct session *session)
@@ -87,6 +94,9 @@ static bool run(const struct command *command, const struct option_table *tables
 {
     session->json = common->json;
     session->tokenizer_pre = common->tokenizer_pre;
+    session->adapter = common->adapters.count ? common->adapters.words[0] : NULL;
+    if (common->adapters.count > 1)
+        return fail_usage(err, "--lora takes one adapter");
     if (common->isa && !isa_parse(common->isa, &session->isa, err))
         return false;
     if (common->help) {

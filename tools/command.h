@@ -13,7 +13,7 @@ struct session {
     struct word_list words; /* the arguments that are not options */
     bool json;
     enum isa isa;
-    const char *tokenizer_pre;
+    const char *tokenizer_pre, *adapter;
     struct reporter reporter;
     bool gate_missed;
 };
@@ -32,11 +32,13 @@ int command_main(const struct command *command, int argc, char **argv);
 /* 0 or less means every CPU. */
 bool session_set_threads(int threads, struct error *err);
 
+/* With the adapter of --lora merged. */
 bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,
                         struct error *err);
 
 /* A model that is only compared with. It tokenizes nothing, so its pre-tokenizer need not be a known one. */
-bool session_open_reference(const struct session *session, struct model *model, const char *path, struct error *err);
+bool session_open_reference(const struct session *session, struct model *model, const char *path, const char *adapter,
+                            struct error *err);
 
 /* Clears the progress bar before a result is printed. Returns whether progress goes to a terminal. */
 bool session_make_room(const struct session *session);

@@ -22,7 +22,7 @@ static json_t *tensor_json(const struct tensor *tensor, const struct tensor_dist
 {
     json_t *entry = json_pack("{ss ss so}", "name", tensor->name, "type", tensor_type_name(tensor), "error",
                               json_from_double(distance_relative(distance->whole)));
-    if (!role_traits[tensor->role].per_expert)
+    if (!tensor_is_experts(tensor))
         return entry;
     json_t *experts = json_array();
     for (int expert = 0; expert < tensor->shape.dims[2]; expert++)
@@ -34,7 +34,7 @@ static json_t *tensor_json(const struct tensor *tensor, const struct tensor_dist
 static void print_tensor(const struct tensor *tensor, const struct tensor_distance *distance, struct worst worst)
 {
     printf("%-34s %-7s %9.6f", tensor->name, tensor_type_name(tensor), distance_relative(distance->whole));
-    if (role_traits[tensor->role].per_expert)
+    if (tensor_is_experts(tensor))
         printf("  worst: expert %d, %.6f", worst.expert, worst.error);
     printf("\n");
 }
@@ -56,7 +56,7 @@ void print_comparison(const struct session *session, const struct comparison *co
     }
 
     double total = distance_relative(comparison->total);
-    bool of_expert = role_traits[tensors[overall.tensor].role].per_expert;
+    bool of_expert = tensor_is_experts(&tensors[overall.tensor]);
     if (session->json) {
         print_json(json_pack("{so ss so so so}", "error", json_from_double(total), "worst_tensor",
                              tensors[overall.tensor].name, "worst_expert",

@@ -12,7 +12,7 @@
 
 struct values {
     struct write_values write;
-    const char *outfile, *outtype;
+    const char *outfile, *outtype, *base;
     bool fp8_as_q8, vocab_only, split, merge, print_models;
 };
 
@@ -23,12 +23,14 @@ static const struct option options[] = {
     {"--outfile",                OPTION_TEXT, "PATH", AT(outfile),      "a file or a folder; {ftype} and {FTYPE} stand for the type"},
     {"--outtype",                OPTION_TEXT, "TYPE", AT(outtype),      "f32, f16, bf16, q8_0 or auto (default)"},
     {"--fp8-as-q8",              OPTION_FLAG, NULL,   AT(fp8_as_q8),    "store FP8 weights as Q8_0, not in 16 bits"},
+    {"--base",                   OPTION_TEXT, "MODEL", AT(base),        "for an adapter: its base model, of which only the config is read"},
     {"--vocab-only",             OPTION_FLAG, NULL,   AT(vocab_only),   "write no tensors"},
     {"--split",                  OPTION_FLAG, NULL,   AT(split),        "split, by default into files of 128 tensors"},
     {"--merge",                  OPTION_FLAG, NULL,   AT(merge),        "write one file (the default)"},
     {"--print-supported-models", OPTION_FLAG, NULL,   AT(print_models), "list the checkpoint classes that convert"},
-    {"--verbose|--use-temp-file|--no-lazy|--no-mtp|--no-nextn", OPTION_IGNORED},
-    {"--mtp|--fuse-gate-up-exps", OPTION_UNSUPPORTED, .help = "no supported architecture has such tensors"},
+    {"--verbose|--use-temp-file|--no-lazy", OPTION_IGNORED},
+    {"--mtp",                     OPTION_UNSUPPORTED, .help = "prediction layers go into the model's own file"},
+    {"--fuse-gate-up-exps",       OPTION_UNSUPPORTED, .help = "the experts' gate and up are written apart, which every runtime loads"},
     {"--mmproj",                  OPTION_UNSUPPORTED, .help = "only text models convert"},
     {"--remote",                  OPTION_UNSUPPORTED, .help = "download the checkpoint first"},
     {"--mistral-format",          OPTION_UNSUPPORTED, .help = "use the checkpoint in the transformers format"},
@@ -66,7 +68,7 @@ static char *output_path(const char *outfile, const struct model *model, const s
     struct mix_name upper = mix_name(mix), lower = upper;
     for (char *c = lower.text; *c; c++)
         *c = (char)tolower((unsigned char)*c);
-    if (path_is_folder(outfile) && model->is_checkpoint) {
+    if (path_is_folder(outfile) && path_is_folder(model->path)) {
         char *name = checkpoint_folder_name(model->path), *file = alloc_printf("%s-%s.gguf", name, upper.text);
         char *path = path_join(outfile, file);
         free(file);
@@ -108,6 +110,23 @@ static bool check_usage(const struct session *session, struct values *values, st
                       values->outtype);
 }
 
+static bool open_adapter(const struct session *session, const struct values *values, struct model *model,
+                         struct error *err)
+{
+    const char *folder = session->words.words[0];
+    char *named = adapter_base_name(folder);
+    struct model base = {0};
+    bool ok =
+        (values->base || path_exists(named) ||
+         fail_usage(err, "%s: is an adapter for '%s'; pass --base with a folder that has that model's config.json",
+                    folder, named)) &&
+        session_open_model(session, &base, values->base ? values->base : named, READ_SIZES, err) &&
+        adapter_open_as_model(model, folder, &base, err);
+    model_close(&base);
+    free(named);
+    return ok;
+}
+
 static bool run(struct session *session, void *context, struct error *err)
 {
     struct values *values = context;
@@ -122,8 +141,12 @@ static bool run(struct session *session, void *context, struct error *err)
     struct recipe recipe = RECIPE_COPY;
     bool automatic = strcasecmp(values->outtype, "auto") == 0;
     enum read_depth depth = values->vocab_only ? READ_VOCABULARY : automatic ? READ_CONTAINER : READ_MODEL;
-    bool ok = session_open_model(session, &model, session->words.words[0], depth, err) &&
+    const char *in = session->words.words[0];
+    bool is_adapter = values->base || adapter_is_folder(in);
+    bool ok = (is_adapter ? open_adapter(session, values, &model, err)
+                          : session_open_model(session, &model, in, depth, err)) &&
               mix_parse(!automatic            ? values->outtype
+                        : is_adapter          ? "F32"
                         : model.is_checkpoint ? automatic_type(&model)
                                               : "COPY",
                         &recipe.mix, err);
@@ -145,7 +168,7 @@ int main(int argc, char **argv)
     const struct command command = {
         "ingot-convert",
         "[options] IN [OUT]\n\n"
-        "Converts a checkpoint folder to GGUF, or splits, merges or edits a GGUF.\n"
+        "Converts a checkpoint folder or a PEFT adapter to GGUF, or splits, merges or edits a GGUF.\n"
         "For a folder, OUT defaults to IN/NAME-TYPE.gguf.",
         {{options, &values}, {write_options, &values.write}},
         run,

@@ -18,7 +18,7 @@ static bool check_options(const struct write_values *values, const struct recipe
                                              : "%s takes no split option but --split-max-size",
                           name);
     if (values->model_name || values->metadata || values->chat_template || values->overrides.count ||
-        values->removals.count)
+        values->removals.count || values->no_predictors)
         return fail_usage(err, "%s has no GGUF metadata to edit", name);
     if (recipe->rule_count || recipe->pure || recipe->leave_output || recipe->output_type != TYPE_NONE ||
         recipe->embedding_type != TYPE_NONE)

@@ -140,7 +140,7 @@ static bool compare(const struct session *session, const struct model *model, co
 {
     struct model reference = {0};
     struct comparison comparison = {0};
-    bool ok = session_open_reference(session, &reference, path, err) &&
+    bool ok = session_open_reference(session, &reference, path, NULL, err) &&
               compare_weights(&comparison, model, &reference, session->isa, &session->reporter, err);
     if (ok)
         print_comparison(session, &comparison);

@@ -8,7 +8,7 @@
 
 struct values {
     struct word_list models;
-    const char *reference, *experts, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
+    const char *reference, *reference_adapter, *experts, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
     int context, chunks, output_type, stride;
     int64_t memory;
     struct gates gates;
@@ -24,6 +24,7 @@ static const struct option options[] = {
     {"-c|--ctx-size",       OPTION_INT,  "N",     AT(context),             "tokens in a chunk (default 512)"},
     {"--chunks",            OPTION_INT,  "N",     AT(chunks),              "score only the first N chunks (default -1: all)"},
     {"--reference",         OPTION_TEXT, "MODEL", AT(reference),           "also measure KL divergence from this model"},
+    {"--reference-lora",    OPTION_TEXT, "PATH",  AT(reference_adapter),   "merge an adapter into the reference; --lora merges only into -m"},
     {"--experts",           OPTION_TEXT, "DIR",   AT(experts),             "take the routed experts from a KTransformers folder"},
     {"--max-kld",           OPTION_REAL, "X",     AT(gates.max_kld),       "exit 3 if the mean KL divergence is above X"},
     {"--max-ppl-ratio",     OPTION_REAL, "X",     AT(gates.max_ppl_ratio), "exit 3 if perplexity is above X times the reference's"},
@@ -40,7 +41,6 @@ static const struct option options[] = {
     {"-fa|--flash-attn|-fit|--fit", OPTION_IGNORED_SWITCH},
     {"--kl-divergence|--kl-divergence-base|--save-all-logits", OPTION_UNSUPPORTED, .help = "pass --reference MODEL, which needs no logits file"},
     {"--hellaswag|--winogrande|--multiple-choice",             OPTION_UNSUPPORTED, .help = "only perplexity is measured"},
-    {"--lora",                                                 OPTION_UNSUPPORTED, .help = "merge the adapter first"},
     {"-e|--escape",                                            OPTION_UNSUPPORTED, .help = "the text is read as it is"},
     {0},
 };
@@ -56,8 +56,9 @@ static bool check_usage(const struct session *session, const struct values *valu
         return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
     if (values->chunks == 0 || values->chunks < -1)
         return fail_usage(err, "--chunks must be at least 1, or -1 for all");
-    if (!values->reference && (isfinite(values->gates.max_kld) || isfinite(values->gates.max_ppl_ratio)))
-        return fail_usage(err, "--max-kld and --max-ppl-ratio need --reference");
+    if (!values->reference &&
+        (isfinite(values->gates.max_kld) || isfinite(values->gates.max_ppl_ratio) || values->reference_adapter))
+        return fail_usage(err, "--max-kld, --max-ppl-ratio and --reference-lora need --reference");
     if (values->arithmetic && !choices_have("runtime|exact", span_of(values->arithmetic)))
         return fail_usage(err, "--arithmetic must be runtime or exact");
     if (values->output_type != 0 && values->output_type != 1)
@@ -81,7 +82,8 @@ static bool open_subjects(const struct session *session, const struct values *va
         bool runtime = values->arithmetic ? strcmp(values->arithmetic, "runtime") == 0 : model_is_quantized(model);
         candidates[i].arithmetic = runtime ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT;
     }
-    return !values->reference || session_open_reference(session, &subjects[0].model, values->reference, err);
+    return !values->reference ||
+           session_open_reference(session, &subjects[0].model, values->reference, values->reference_adapter, err);
 }
 
 static bool run(struct session *session, void *context, struct error *err)

@@ -2,7 +2,7 @@
 #include "tools/write_job.h"
 
 #include "common/memory.h"
-#include "converters/gguf/keys.h"
+#include "converters/gguf/layers.h"
 #include "converters/kt/kt.h"
 
 #include <stdio.h>
@@ -144,16 +144,12 @@ static bool prune(struct model *model, const char *list, struct importance *impo
     free(copy);
 
     int kept = 0;
-    for (int layer = 0; layer < model->hp.layers; layer++)
+    for (int layer = 0; layer < hparams_all_layers(&model->hp); layer++)
         if (!pruned[layer])
             importance->source_layer[kept++] = layer;
-    if (!ok || (list && !kept))
+    if (!ok || (list && kept == model->hp.predictors))
         return fail_usage(err, "--prune-layers: expected some, not all, of the layers 0 to %d", model->hp.layers - 1);
-    if (list) {
-        model_prune(model, pruned);
-        meta_set_u32(&model->meta, arch_key(model->arch, "block_count").text, kept);
-    }
-    return true;
+    return !list || gguf_prune(model, pruned, err);
 }
 
 static char *default_output(const struct model *model, const struct mix *mix)

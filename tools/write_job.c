@@ -1,6 +1,7 @@
 #include "tools/write_job.h"
 
 #include "converters/gguf/edit.h"
+#include "converters/gguf/layers.h"
 #include "converters/gguf/narrow.h"
 
 #define AT(field) offsetof(struct write_values, field)
@@ -15,6 +16,7 @@ const struct option write_options[] = {
     {"--chat-template-file",    OPTION_TEXT, "FILE",           AT(chat_template),               "set the chat template"},
     {"--override-kv",           OPTION_LIST, "KEY=TYPE:VALUE", AT(overrides),                   "set a key; TYPE is int, float, bool or str"},
     {"--remove-kv",             OPTION_LIST, "KEY",            AT(removals),                    "remove a key"},
+    {"--no-mtp|--no-nextn",     OPTION_FLAG, NULL,             AT(no_predictors),               "leave multi-token prediction layers out of a GGUF"},
     {"--dry-run",               OPTION_FLAG, NULL,             AT(dry_run),                     "print the plan and write nothing"},
     {"--force",                 OPTION_FLAG, NULL,             AT(force),                       "replace an output that exists"},
     {0},
@@ -74,6 +76,7 @@ bool write_model(const struct session *session, const struct write_values *value
     struct plan plan = {.writer.output.replace = values->force};
 
     bool ok = checkpoint_check_output(model, path, err) && describe(values, &model->meta, err) &&
+              (!values->no_predictors || gguf_drop_predictors(model, err)) &&
               gguf_narrow(model, &session->reporter, err) && plan_choose_types(&plan, model, recipe, importance, err) &&
               edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err);
     if (ok)

@@ -10,7 +10,7 @@ struct write_values {
     struct split_options split;
     const char *model_name, *metadata, *chat_template;
     struct word_list overrides, removals;
-    bool dry_run, force;
+    bool no_predictors, dry_run, force;
 };
 
 extern const struct option write_options[];

@@ -23,7 +23,7 @@ static void distance_add(struct distance *to, struct distance more)
 /* A tied embedding stands in for the head. */
 static const struct tensor *counterpart(const struct model *model, const struct tensor *tensor)
 {
-    if (tensor->layer >= model->hp.layers)
+    if (tensor->layer >= hparams_all_layers(&model->hp))
         return NULL;
     if (tensor->role == T_OUTPUT)
         return model_head(model);
@@ -34,7 +34,9 @@ static bool check_contains(const struct model *whole, const struct model *part, 
 {
     for (int i = 0; i < part->tensor_count; i++) {
         const struct tensor *tensor = &part->tensors[i], *other = counterpart(whole, tensor);
-        if (!other && !(whole->is_checkpoint && role_traits[tensor->role].columns == D_ROPE_PAIRS))
+        bool may_lack = (whole->is_checkpoint && role_traits[tensor->role].columns == D_ROPE_PAIRS) ||
+                        (tensor->layer >= part->hp.layers && !whole->hp.predictors);
+        if (!other && !may_lack)
             return fail(err, "%s has %s, but %s has not", part->path, tensor->name, whole->path);
         if (other && !shape_equal(&tensor->shape, &other->shape))
             return fail(err, "%s is %s in %s and %s in %s", tensor->name, shape_text(&tensor->shape).text, part->path,
@@ -59,31 +61,26 @@ static struct distance row_distance(const float *found, const float *expected, i
     return sum;
 }
 
-/* The reference's rows for a piece. A vector is one
- * row in one view and may be one column in the other, so it is read whole. */
+/* The reference's rows for a piece. */
 static const float *reference_rows(const struct comparison *comparison, const struct unit *unit, int64_t row,
                                    int64_t rows, struct workspace *workspace, struct error *err)
 {
     struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
     const struct tensor *tensor = counterpart(comparison->reference, unit->tensor);
     const struct view *view = &tensor->views[origin.expert];
-    bool vector = tensor->shape.rank == 1;
-    int64_t first = origin.row + unit->first + row;
     struct unit theirs = {
-        tensor,   view, origin.expert, vector ? 0 : first, vector ? view->rows : rows, comparison->reference->path,
-        unit->isa};
+        tensor, view, origin.expert, origin.row + unit->first + row, rows, comparison->reference->path, unit->isa};
     if (!unit_load(&theirs, &workspace->work, err))
         return NULL;
     const float *values = unit_decode(&theirs, &workspace->result, 0, theirs.count, FLT_MAX, "", err);
-    return values ? values + (vector ? first * unit->view->columns : origin.column) : NULL;
+    return values ? values + origin.column : NULL;
 }
 
 static bool compare_unit(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
 {
     const struct comparison *comparison = context;
     const struct tensor_distance *result = &comparison->tensors[unit->tensor - comparison->model->tensors];
-    int64_t columns = unit->view->columns,
-            stride = unit->tensor->shape.rank == 1 ? columns : unit->tensor->shape.dims[0];
+    int64_t columns = unit->view->columns, stride = unit->tensor->shape.dims[0];
     for (int64_t row = 0; result->compared && row < unit->count; row += PIECE_ROWS) {
         int64_t rows = MIN(PIECE_ROWS, unit->count - row);
         const float *found = unit_decode(unit, &workspace->strip, row, rows, FLT_MAX, "", err);

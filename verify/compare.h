@@ -15,7 +15,7 @@ struct distance {
 double distance_relative(struct distance distance);
 
 struct tensor_distance {
-    bool compared; /* false for a rope table that the reference states as hyperparameters */
+    bool compared; /* false for a rope table or a predictor that the reference lacks */
     struct distance whole;
     struct distance *experts; /* shape.dims[2] of them */
     struct distance *pieces;  /* the comparison's own */

@@ -4,15 +4,19 @@
 
 #include <stdlib.h>
 
-bool checkpoint_open(struct model *model, const struct read_options *options, struct error *err)
+bool checkpoint_open(struct model *model, const struct read_options *options, struct adapter *adapter,
+                     struct error *err)
 {
     struct checkpoint checkpoint = {.model = model, .folder = model->path, .options = options};
 
     bool ok = checkpoint_read_config(&checkpoint, err) &&
               json_read_optional(model->path, "generation_config.json", &checkpoint.generation, err);
-    if (ok && options->depth != READ_VOCABULARY)
-        ok = checkpoint_read_shards(&checkpoint, err) && checkpoint_bind_tensors(&checkpoint, err);
-    if (ok) {
+    if (ok && options->depth < READ_VOCABULARY) {
+        ok = checkpoint_read_shards(&checkpoint, err);
+        adapter_replace_tensors(adapter, &model->store);
+        ok = ok && checkpoint_bind_tensors(&checkpoint, err);
+    }
+    if (ok && options->depth != READ_SIZES) {
         model_sort(model);
         checkpoint_read_general(&checkpoint);
         ok = vocab_import(model, checkpoint.config, checkpoint.generation, options, err);

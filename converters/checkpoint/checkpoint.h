@@ -3,7 +3,7 @@
 #define INGOT_CONVERTERS_CHECKPOINT_CHECKPOINT_H
 
 #include "common/json.h"
-#include "converters/packed/matrix.h"
+#include "converters/checkpoint/modules.h"
 #include "converters/reader.h"
 
 struct checkpoint {
@@ -12,11 +12,15 @@ struct checkpoint {
     const struct read_options *options;
     json_t *config;     /* with the class defaults filled in */
     json_t *generation; /* may be NULL */
+    bool is_wrapper;    /* the config is that of a multimodal model's text part */
+    struct naming naming;
     struct matrix_reader matrices;
 };
 
 /* Sets the architecture and hyperparameters. */
 bool checkpoint_read_config(struct checkpoint *checkpoint, struct error *err);
+bool checkpoint_read_layers(const json_t *config, const struct arch *arch, enum window_rule rule, struct hparams *hp,
+                            struct error *err);
 bool checkpoint_read_rope(const json_t *config, struct hparams *hp, struct error *err);
 
 /* Fills the model's store from every shard. */

@@ -5,7 +5,7 @@
 #include <math.h>
 
 struct rope_config {
-    const json_t *root, *own;
+    const json_t *own, *parameters, *root; /* in the order in which they are asked */
     struct error *err;
     bool ok;
 };
@@ -15,6 +15,7 @@ struct rope_config {
 static const json_t *field(const struct rope_config *config, const char *name)
 {
     const json_t *value = json_member(config->own, name);
+    value = value ? value : json_member(config->parameters, name);
     return value ? value : json_member(config->root, name);
 }
 
@@ -56,6 +57,8 @@ static void read_yarn(struct rope_config *config, struct hparams *hp)
                            ? yarn_amplitude(rope->factor, above) / yarn_amplitude(rope->factor, below)
                            : yarn_amplitude(rope->factor, 1);
     rope->amplitude = positive(config, "attention_factor", amplitude);
+    if (hp->latent.rank)
+        hp->attention_scale *= (float)pow(yarn_amplitude(rope->factor, below), 2);
 }
 
 static void read_llama3(struct rope_config *config, struct hparams *hp)
@@ -90,6 +93,29 @@ static void read_longrope(struct rope_config *config, struct hparams *hp)
     rope->amplitude = positive(config, "attention_factor", amplitude);
 }
 
+static bool read_dims(struct rope_config *config, struct hparams *hp, struct error *err)
+{
+    double share = positive(config, "partial_rotary_factor", 1);
+    double dims =
+        hp->latent.rank ? hp->latent.rotary : floor(positive(config, "rotary_dim", hp->head_size * share) + 1e-4);
+    if (!hp->latent.rank && dims != hp->head_size && !(hp->traits & PARTIAL_ROTARY))
+        return fail(err, "partial_rotary_factor must be 1 in this architecture");
+    if (dims < 2 || dims > hp->head_size || fmod(dims, 2) != 0)
+        return fail(err, "%g channels of a head of %d cannot be rotary", dims, hp->head_size);
+    hp->rope.dims = (int)dims;
+    return true;
+}
+
+static bool read_local_rope(const json_t *root, struct hparams *hp, struct error *err)
+{
+    const json_t *own = json_member(json_member(root, "rope_parameters"), "sliding_attention");
+    struct rope_config config = {own, NULL, root, err, true};
+    const char *key = json_member(own, "rope_theta") ? "rope_theta" : "rope_local_base_freq";
+    hp->local_rope = (struct rope){hp->rope.dims, positive(&config, key, 10000), 1, .factor = 1};
+    return config.ok && (choices_have("|default", span_of(json_text(own, "rope_type"))) ||
+                         fail(err, "the rope of sliding layers must not be scaled"));
+}
+
 bool checkpoint_read_rope(const json_t *root, struct hparams *hp, struct error *err)
 {
     /* As in transformers, a rope_scaling added to a config that already has rope_parameters wins. */
@@ -98,16 +124,19 @@ bool checkpoint_read_rope(const json_t *root, struct hparams *hp, struct error *
         return fail(err, "rope_parameters or rope_scaling is not an object");
     json_t *nested = json_member(parameters, "full_attention");
     parameters = nested ? nested : parameters;
-    struct rope_config config = {root, json_object_size(scaling) ? scaling : parameters, err, true};
+    struct rope_config config = {json_object_size(scaling) ? scaling : parameters, parameters, root, err, true};
 
-    const json_t *theta = json_member(parameters, "rope_theta");
     struct rope *rope = &hp->rope;
-    *rope = (struct rope){.dims = hp->head_size, .amplitude = 1, .factor = 1, .original_context = hp->context};
-    rope->base = positive(&config, "rope_theta", theta ? checked_positive(&config, "rope_theta", theta) : 10000);
-    if (positive(&config, "partial_rotary_factor", 1) != 1)
-        return fail(err, "partial_rotary_factor must be 1 in this architecture");
+    *rope = (struct rope){.amplitude = 1, .factor = 1, .original_context = hp->context};
+    rope->base = positive(&config, "rope_theta", 10000);
+    if (!read_dims(&config, hp, err) || (hp->traits & LOCAL_ROPE && !read_local_rope(root, hp, err)))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(rope->sections); i++)
+        rope->sections[i] = (int32_t)json_integer_value(json_array_get(field(&config, "mrope_section"), i));
 
     struct span kind = span_of(json_text(config.own, json_member(config.own, "rope_type") ? "rope_type" : "type"));
+    if (hp->latent.rank && !choices_have("|default|yarn", kind))
+        return fail(err, "latent attention takes no rope scaling but YaRN, and this is '%s'", kind.data);
     if (span_is(kind, "yarn")) {
         read_yarn(&config, hp);
     } else if (span_is(kind, "llama3")) {

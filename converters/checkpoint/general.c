@@ -31,7 +31,8 @@ static void set_size_label(struct model *model)
 {
     double weights = 0;
     for (int i = 0; i < model->tensor_count; i++)
-        weights += (double)shape_size(&model->tensors[i].shape) / model->tensors[i].view_count;
+        weights += (double)shape_size(&model->tensors[i].shape) /
+                   (tensor_is_experts(&model->tensors[i]) ? model->hp.experts : 1);
     const char *unit = "KMBT";
     weights /= 1000;
     for (; weights >= 1000 && unit[1]; unit++)

@@ -1,69 +1,35 @@
 /* Binds a checkpoint's stored tensors to the roles of its architecture. */
 #include "converters/checkpoint/checkpoint.h"
 
-#include "formats/model/derive.h"
+#include "formats/model/reshape.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #define BIAS_SUFFIXES ".bias|_bias"
 
-/* Which tensor of the model is being looked for. */
-struct wanted {
-    const struct tensor_spec *spec;
-    int layer, expert;
-    bool is_bias;
-};
+/* The parts of a multimodal wrapper that are not the text model. */
+#define FOREIGN_MODULES                                                                                          \
+    "vision_tower|vision_model|vision_encoder|visual|multi_modal_projector|mm_projector|mlp1|audio_tower|embed_" \
+    "vision|"                                                                                                    \
+    "embed_audio|image_newline|talker|token2wav"
 
-struct module {
-    char name[MAX_MODULE_NAME];
-    int own_name_at;              /* past the prefixes of the model and the layer */
-    struct stored_tensor *stored; /* the weights or the bias; NULL if the checkpoint has no such module */
-};
-
-static void spell(const struct arch *arch, const struct wanted *wanted, const char *prefix, const char *pattern,
-                  struct module *module)
+static struct module find(const struct checkpoint *checkpoint, struct wanted wanted, bool is_bias)
 {
-    char *name = module->name;
-    int used = wanted->layer == NO_LAYER
-                   ? snprintf(name, MAX_MODULE_NAME, "%s", wanted->spec->role == T_OUTPUT ? "" : prefix)
-                   : snprintf(name, MAX_MODULE_NAME, "%s%s%d.", prefix, arch->layer_prefix, wanted->layer);
-    module->own_name_at = used;
-    const char *hole = strstr(pattern, "{e}");
-    if (hole)
-        snprintf(name + used, (size_t)(MAX_MODULE_NAME - used), "%.*s%d%s", (int)(hole - pattern), pattern,
-                 wanted->expert, hole + 3);
-    else
-        snprintf(name + used, (size_t)(MAX_MODULE_NAME - used), "%s", pattern);
+    struct naming naming = checkpoint->naming;
+    naming.suffixes = is_bias ? BIAS_SUFFIXES : NULL;
+    return module_find(&naming, wanted);
 }
 
-/* Files may leave out the model's prefix. */
-static struct module find(const struct checkpoint *checkpoint, const struct wanted *wanted, const char *patterns)
+static bool fail_missing(const struct checkpoint *checkpoint, struct wanted wanted, bool is_bias, struct error *err)
 {
-    const struct model *model = checkpoint->model;
-    struct module module = {0};
-    for (int bare = 0; bare < 2; bare++) {
-        const char *rest = patterns;
-        for (char pattern[CHOICE_MAX]; !module.stored && choices_next(&rest, pattern);) {
-            spell(model->arch, wanted, bare ? "" : model->arch->model_prefix, pattern, &module);
-            module.stored = wanted->is_bias ? module_part(&model->store, module.name, BIAS_SUFFIXES)
-                                            : module_weights(&model->store, module.name);
-        }
-    }
-    return module;
-}
-
-static bool fail_missing(const struct checkpoint *checkpoint, const struct wanted *wanted, struct error *err)
-{
-    const struct arch *arch = checkpoint->model->arch;
-    const char *patterns = wanted->spec->name ? wanted->spec->name : wanted->spec->fused;
-    struct module module;
+    enum role role = wanted.spec->role;
     error_set(err, false, "%s: missing tensor ", checkpoint->folder);
-    for (char pattern[CHOICE_MAX]; choices_next(&patterns, pattern);) {
-        spell(arch, wanted, arch->model_prefix, pattern, &module);
-        error_append(err, "%s.%s%s", module.name, wanted->is_bias ? "bias" : "weight",
-                     patterns ? " or " : "; check that config.json belongs to these weights");
-    }
+    module_list_names(&checkpoint->naming, wanted,
+                      is_bias                                       ? ".bias"
+                      : role_traits[role].ending || role == T_SINKS ? ""
+                                                                    : ".weight",
+                      err);
+    error_append(err, "; check that config.json belongs to these weights");
     return false;
 }
 
@@ -71,7 +37,7 @@ static bool fail_missing(const struct checkpoint *checkpoint, const struct wante
 static bool claim_zero_bias(const struct checkpoint *checkpoint, const struct module *module, int64_t rows,
                             struct error *err)
 {
-    struct stored_tensor *bias = module_part(&checkpoint->model->store, module->name, BIAS_SUFFIXES);
+    struct stored_tensor *bias = module_part(&checkpoint->model->store, module->name, ".bias");
     if (!bias || !type_is_float(bias->type) || shape_size(&bias->shape) != rows)
         return true;
     float *values = alloc_zeroed((size_t)rows, sizeof *values);
@@ -82,98 +48,65 @@ static bool claim_zero_bias(const struct checkpoint *checkpoint, const struct mo
     return ok;
 }
 
-/* Gives the views of a module as the checkpoint means them, and records it if it is a linear layer of its own. */
-static bool bind_module(struct checkpoint *checkpoint, const struct wanted *wanted, const struct module *module,
-                        struct shape shape, bool transposed, struct view *views, struct error *err)
+/* A layer's fused experts are transposed all or none, and at most one of their two tensors is square. */
+static bool is_transposed(const struct checkpoint *checkpoint, struct reshape reshape, int layer)
 {
-    struct model *model = checkpoint->model;
-    enum role role = wanted->spec->role;
-    if (wanted->is_bias || shape.rank == 1) {
-        module->stored->in_matrix = false;
-        return floats_bind(module->stored, shape, false, views, err);
-    }
-    bool is_new = !module->stored->claimed;
-    if (!matrix_bind(&checkpoint->matrices, module->name, shape, transposed, views, err))
-        return false;
-    if (is_new && !role_traits[role].per_expert)
-        APPEND(model->linears, model->linear_count,
-               (struct linear){arena_copy(&model->arena, module->name, strlen(module->name) + 1), module->own_name_at,
-                               role, wanted->layer, views[0]});
-    return !views->packed || claim_zero_bias(checkpoint, module, shape.dims[1], err);
-}
-
-static struct shape fused_shape(const struct tensor_spec *spec, int layer, const struct hparams *hp)
-{
-    struct shape shape = tensor_describe(spec->role, layer, false, hp).shape;
-    shape.dims[1] *= spec->flags & (FIRST_HALF | SECOND_HALF) ? 2 : 1;
-    return shape;
-}
-
-/* A layer's fused tensors are transposed all or none, and at most one of them is square. */
-static bool experts_are_transposed(const struct checkpoint *checkpoint, int layer)
-{
-    for (const struct tensor_spec *spec = expert_ffn; spec->role != T_UNKNOWN; spec++) {
-        const struct stored_tensor *stored = find(checkpoint, &(struct wanted){spec, layer}, spec->fused).stored;
-        struct shape shape = fused_shape(spec, layer, &checkpoint->model->hp);
+    if (reshape.spec->flags & TRANSPOSED || !reshape.fused || !role_traits[reshape.spec->role].per_expert)
+        return reshape.spec->flags & TRANSPOSED;
+    for (enum role role = T_EXP_UP; role <= T_EXP_DOWN; role++) {
+        reshape.spec = arch_spec(reshape.arch, role);
+        const struct stored_tensor *stored = find(checkpoint, (struct wanted){reshape.spec, layer}, false).stored;
+        struct shape shape = reshape_source(&reshape);
         if (stored && shape.dims[0] != shape.dims[1])
             return stored->shape.dims[0] == shape.dims[1] && stored->shape.dims[1] == shape.dims[0];
     }
     return false;
 }
 
-static bool bind_fused(struct checkpoint *checkpoint, const struct wanted *wanted, const struct module *module,
-                       struct tensor *tensor, struct error *err)
+/* Gives the views of a module as the checkpoint means them, and records it if it is a linear layer of its own. */
+static bool bind_module(struct checkpoint *checkpoint, const struct reshape *reshape, int layer,
+                        const struct module *module, struct view *views, struct error *err)
 {
     struct model *model = checkpoint->model;
-    const struct tensor_spec *spec = wanted->spec;
-    bool transposed = role_traits[spec->role].per_expert && experts_are_transposed(checkpoint, wanted->layer);
-    if (!bind_module(checkpoint, wanted, module, fused_shape(spec, wanted->layer, &model->hp), transposed,
-                     tensor->views, err))
-        return false;
-    int64_t rows = tensor->shape.dims[1];
-    for (int e = 0; e < tensor->view_count; e++)
-        tensor->views[e] = view_slice(&model->arena, tensor->views[e], spec->flags & SECOND_HALF ? rows : 0, rows);
-    return true;
-}
-
-/* Within each head, row 2j + b is the checkpoint's row j + b * head / 2. */
-static void permute_rotary(struct model *model, struct tensor *tensor)
-{
-    if (model->arch->pairs != PAIRS_ADJACENT || (tensor->role != T_Q && tensor->role != T_K))
-        return;
-    struct view view = tensor->views[0];
-    if (tensor->is_bias) { /* a bias has one value for each row of its matrix */
-        view.rows = view.columns;
-        view.columns = 1;
+    enum role role = reshape->spec->role;
+    struct shape shape = reshape_source(reshape);
+    if (reshape->is_bias || shape.rank == 1 || role == T_DELTA_CONV) {
+        module->stored->in_matrix = false;
+        return floats_bind(module->stored, shape, false, views, err);
     }
-    int32_t *map = arena_keep(&model->arena, alloc_zeroed((size_t)view.rows, sizeof *map)), head = model->hp.head_size;
-    for (int32_t row = 0; row < view.rows; row++)
-        map[row] = row / head * head + row % head / 2 + row % 2 * (head / 2);
-    tensor->views[0] = view_map_rows(&model->arena, view, map, view.rows);
+    bool is_new = !module->stored->claimed;
+    if (!matrix_bind(&checkpoint->matrices, module->name, shape, is_transposed(checkpoint, *reshape, layer), views,
+                     err))
+        return false;
+    if (is_new && !role_traits[role].per_expert)
+        APPEND(model->linears, model->linear_count,
+               (struct linear){arena_copy(&model->arena, module->name, strlen(module->name) + 1), module->own_name_at,
+                               role, layer, views[0]});
+    return !views->packed || claim_zero_bias(checkpoint, module, shape.dims[1], err);
 }
 
-static bool bind(struct checkpoint *checkpoint, struct wanted wanted, enum role role, struct error *err)
+/* The tensor gets `role`, which is the spec's unless a head stands in for the embedding. */
+static bool bind(struct checkpoint *checkpoint, struct wanted wanted, bool is_bias, enum role role, struct error *err)
 {
     struct model *model = checkpoint->model;
-    const struct tensor_spec *spec = wanted.spec;
-    int views = role_traits[role].per_expert ? model->hp.experts : 1;
-    struct tensor *tensor =
-        model_add_tensor(model, tensor_describe(role, wanted.layer, wanted.is_bias, &model->hp), views);
+    struct tensor described = tensor_describe(role, wanted.layer, is_bias, &model->hp);
+    struct tensor *tensor = model_add_tensor(model, described, (int)described.shape.dims[2]);
+    struct module module = find(checkpoint, wanted, is_bias);
+    struct reshape reshape = {&model->arena, model->arch, &model->hp, wanted.spec, module.fused, is_bias};
+    struct tensor_spec unfused = *wanted.spec;
+    unfused.fused = NULL;
 
-    struct module module = find(checkpoint, &wanted, spec->fused);
-    if (module.stored)
-        return bind_fused(checkpoint, &wanted, &module, tensor, err);
-
-    struct shape one = shape_of(MIN(tensor->shape.rank, 2), tensor->shape.dims[0], tensor->shape.dims[1], 1);
-    for (wanted.expert = 0; wanted.expert < views; wanted.expert++) {
-        module = find(checkpoint, &wanted, spec->name);
+    for (int i = 0; i < (reshape.fused ? 1 : tensor->view_count); i++) {
+        if (i > 0)
+            module = find(checkpoint, (struct wanted){&unfused, wanted.layer, wanted.expert = i}, is_bias);
         if (!module.stored)
-            return fail_missing(checkpoint, &wanted, err);
-        if (!bind_module(checkpoint, &wanted, &module, one, spec->flags & TRANSPOSED, &tensor->views[wanted.expert],
-                         err))
+            return fail_missing(checkpoint, wanted, is_bias, err);
+        if (!bind_module(checkpoint, &reshape, wanted.layer, &module, &tensor->views[i], err))
             return false;
     }
-    permute_rotary(model, tensor);
+    struct view whole = tensor->views[0];
+    for (int i = 0; i < tensor->view_count; i++)
+        tensor->views[i] = reshape_view(&reshape, role_traits[role].per_head ? whole : tensor->views[i], i);
     return true;
 }
 
@@ -196,38 +129,46 @@ static bool bind_embeddings(struct checkpoint *checkpoint, struct error *err)
 {
     const struct arch *arch = checkpoint->model->arch;
     struct wanted embedding = {arch_spec(arch, T_EMBEDDING), NO_LAYER}, head = {arch_spec(arch, T_OUTPUT), NO_LAYER};
-    struct stored_tensor *stored_embedding = find(checkpoint, &embedding, embedding.spec->name).stored;
-    struct stored_tensor *stored_head = find(checkpoint, &head, head.spec->name).stored;
+    struct stored_tensor *stored_embedding = find(checkpoint, embedding, false).stored;
+    struct stored_tensor *stored_head = find(checkpoint, head, false).stored;
     bool tied = json_is_true(json_member(checkpoint->config, "tie_word_embeddings"));
 
     if (tied && stored_head && !stored_embedding)
-        return bind(checkpoint, head, T_EMBEDDING, err);
+        return bind(checkpoint, head, false, T_EMBEDDING, err);
     if (tied && stored_head) {
         if (!same_contents(stored_embedding, stored_head, &tied, err))
             return false;
-        stored_head->claimed = tied;
+        stored_head->claimed = stored_head->in_matrix = tied;
         if (!tied)
             report_note(checkpoint->options->reporter, "config.json ties the embeddings, but %s differs; both are kept",
                         stored_head->name);
     }
-    return bind(checkpoint, embedding, T_EMBEDDING, err) && (tied || bind(checkpoint, head, T_OUTPUT, err));
+    return bind(checkpoint, embedding, false, T_EMBEDDING, err) &&
+           (tied || bind(checkpoint, head, false, T_OUTPUT, err));
+}
+
+static bool is_set(const struct checkpoint *checkpoint, const char *key)
+{
+    return json_is_true(json_member(checkpoint->config, key));
 }
 
 static bool bind_spec(void *context, const struct tensor_spec *spec, int layer, struct error *err)
 {
     struct checkpoint *checkpoint = context;
+    struct wanted wanted = {spec, layer};
     if (spec->role == T_EMBEDDING)
         return bind_embeddings(checkpoint, err);
-    if (spec->role == T_OUTPUT || (!spec->name && !spec->fused))
+    if (spec->role == T_OUTPUT || (spec->when && !is_set(checkpoint, spec->when)) ||
+        (spec->flags & OPTIONAL && !find(checkpoint, wanted, false).stored))
         return true;
-    bool has_bias = spec->flags & BIAS ||
-                    (spec->flags & ATTENTION_BIAS && json_is_true(json_member(checkpoint->config, "attention_bias"))) ||
-                    (spec->flags & MLP_BIAS && json_is_true(json_member(checkpoint->config, "mlp_bias")));
-    return bind(checkpoint, (struct wanted){spec, layer, 0, false}, spec->role, err) &&
-           (!has_bias || bind(checkpoint, (struct wanted){spec, layer, 0, true}, spec->role, err));
+    bool has_bias = spec->flags & BIAS || (spec->flags & ATTENTION_BIAS && is_set(checkpoint, "attention_bias")) ||
+                    (spec->flags & MLP_BIAS && is_set(checkpoint, "mlp_bias")) ||
+                    (spec->flags & OPTIONAL_BIAS && find(checkpoint, wanted, true).stored);
+    return bind(checkpoint, wanted, false, spec->role, err) &&
+           (!has_bias || bind(checkpoint, wanted, true, spec->role, err));
 }
 
-static void claim_by_ending(struct store *store, const char *endings)
+static void drop_by_ending(struct store *store, const char *endings)
 {
     for (char ending[CHOICE_MAX]; choices_next(&endings, ending);)
         for (struct stored_tensor *stored = store->tensors; stored && stored < store->tensors + store->count; stored++)
@@ -235,18 +176,50 @@ static void claim_by_ending(struct store *store, const char *endings)
                 stored->claimed = stored->in_matrix = true;
 }
 
+static void claim_foreign(struct checkpoint *checkpoint)
+{
+    struct store *store = &checkpoint->model->store;
+    int count = 0;
+    for (struct stored_tensor *stored = store->tensors; stored && stored < store->tensors + store->count; stored++) {
+        struct span module = stored_top_module(stored);
+        if (choices_have(FOREIGN_MODULES, module)) {
+            stored->claimed = stored->foreign = true;
+            count++;
+        }
+    }
+    if (count)
+        report_note(checkpoint->options->reporter,
+                    "only the text model is read; %d tensors for images or sound go only into a whole checkpoint",
+                    count);
+}
+
+/* They are counted from the tensors, since configs announce layers that were never saved. */
+static void count_predictors(struct checkpoint *checkpoint)
+{
+    struct hparams *hp = &checkpoint->model->hp;
+    const struct arch *arch = checkpoint->model->arch;
+    const struct tensor_spec *join = arch_spec(arch, T_NEXT_JOIN), *norm = arch_spec(arch, T_ATTN_NORM);
+    while (join && hparams_all_layers(hp) < MAX_LAYERS &&
+           find(checkpoint, (struct wanted){join, hparams_all_layers(hp)}, false).stored &&
+           find(checkpoint, (struct wanted){norm, hparams_all_layers(hp)}, false).stored)
+        hp->predictors++;
+    if (!hp->predictors && json_integer_value(json_member(checkpoint->config, "num_nextn_predict_layers")) > 0)
+        report_note(checkpoint->options->reporter,
+                    "config.json announces a prediction (MTP) layer that has no tensors; it is dropped");
+}
+
 bool checkpoint_bind_tensors(struct checkpoint *checkpoint, struct error *err)
 {
     struct model *model = checkpoint->model;
     checkpoint->matrices.store = &model->store;
     checkpoint->matrices.arena = &model->arena;
-    claim_by_ending(&model->store, model->arch->ignored);
-    claim_by_ending(&model->store, ".k_scale|.v_scale|.q_scale|.kv_scale"); /* of an FP8 cache */
-    if (!arch_each_tensor(model->arch, &model->hp, bind_spec, checkpoint, err) ||
-        !store_check_claimed(&model->store, model->arch->name, err))
-        return false;
-    if (json_integer_value(json_member(checkpoint->config, "num_nextn_predict_layers")) > 0)
-        report_note(checkpoint->options->reporter,
-                    "config.json announces a prediction (MTP) layer that has no tensors; it is dropped");
-    return true;
+    checkpoint->naming = (struct naming){&model->store, model->arch, &model->hp, ""};
+    naming_find_prefix(&checkpoint->naming);
+    count_predictors(checkpoint);
+    drop_by_ending(&model->store, model->arch->ignored);
+    drop_by_ending(&model->store, ".k_scale|.v_scale|.q_scale|.kv_scale"); /* of an FP8 cache */
+    if (checkpoint->is_wrapper)
+        claim_foreign(checkpoint);
+    return arch_each_tensor(model->arch, &model->hp, bind_spec, checkpoint, err) &&
+           store_check_claimed(&model->store, model->arch->name, err);
 }

@@ -1,116 +1,111 @@
 #include "converters/gguf/narrow.h"
 
 #include "converters/gguf/keys.h"
+#include "converters/gguf/layers.h"
+#include "converters/gguf/rope.h"
 
+#include <stdlib.h>
 #include <strings.h>
 
-static void set_u32(struct model *model, const char *name, int value)
-{
-    meta_set_u32(&model->meta, arch_key(model->arch, name).text, value);
-}
-
-static void set_f32(struct model *model, const char *name, double value)
-{
-    meta_set(&model->meta, arch_key(model->arch, name).text, META_F32, &(float){(float)value});
-}
-
-static void set_scaling_type(struct model *model, const char *type)
-{
-    meta_set_string(&model->meta, arch_key(model->arch, "rope.scaling.type").text, span_of(type));
-}
-
-static void add_rope_table(struct model *model, enum role role, const float *divisors)
-{
-    if (!model->tensor_count) /* a vocabulary alone */
-        return;
-    struct tensor *tensor = model_add_tensor(model, tensor_describe(role, NO_LAYER, false, &model->hp), 1);
-    tensor->views[0] =
-        (struct view){.memory = divisors, .type = TYPE_F32, .rows = 1, .columns = model->hp.rope.dims / 2};
-}
-
-/* llama.cpp's YaRN has a fixed ramp, so any other is restated as a table. */
-static bool restate_yarn(struct rope *rope)
-{
-    if (rope->scaling != ROPE_YARN ||
-        (rope->beta_fast == YARN_BETA_FAST && rope->beta_slow == YARN_BETA_SLOW && rope->truncate && rope->factor >= 1))
-        return false;
-    for (int i = 0; i < rope->dims / 2; i++)
-        rope->divisors[0][i] = (float)rope_divisor(rope, i, 0);
-    rope->scaling = ROPE_UNSCALED;
-    rope->tables = ROPE_ONE_TABLE;
-    return true;
-}
-
-static bool write_rope(struct model *model, const struct reporter *reporter, struct error *err)
-{
-    struct rope *rope = &model->hp.rope;
-    bool restated = restate_yarn(rope);
-    if (rope->tables != ROPE_NO_TABLE && !model->arch->rope_tables)
-        return fail(err, "llama.cpp cannot run %s with %s", model->arch->name,
-                    restated ? "YaRN's beta_fast, beta_slow or truncate changed" : "llama3 or longrope scaling");
-
-    set_u32(model, "rope.dimension_count", rope->dims);
-    set_f32(model, "rope.freq_base", rope->base);
-    if (rope->scaling == ROPE_LINEAR || rope->scaling == ROPE_YARN) {
-        set_scaling_type(model, rope->scaling == ROPE_YARN ? "yarn" : "linear");
-        set_f32(model, "rope.scaling.factor", rope->factor);
-    }
-    if (rope->scaling == ROPE_YARN || rope->tables == ROPE_TWO_TABLES)
-        set_u32(model, "rope.scaling.original_context_length", rope->original_context);
-    float built_in = rope->scaling == ROPE_YARN ? (float)yarn_amplitude(rope->factor, 1) : 1;
-    if (rope->amplitude != built_in)
-        set_f32(model, "rope.scaling.attn_factor", rope->amplitude / built_in);
-
-    if (rope->scaling == ROPE_DYNAMIC)
-        report_note(reporter,
-                    "llama.cpp has no dynamic rope scaling; the file is exact up to its declared context of %d",
-                    model->hp.context);
-    if (rope->tables == ROPE_ONE_TABLE)
-        add_rope_table(model, T_ROPE_TABLE, rope->divisors[0]);
-    if (rope->tables == ROPE_TWO_TABLES) {
-        set_scaling_type(model, "longrope");
-        add_rope_table(model, T_ROPE_SHORT, rope->divisors[0]);
-        add_rope_table(model, T_ROPE_LONG, rope->divisors[1]);
-        report_note(
-            reporter,
-            "llama.cpp picks the long rope factors whenever its context is set above %d, even for a short prompt",
-            rope->original_context);
-    }
-    return true;
-}
+#define PUBLISHED_LATENT_EPSILON 1e-5F
 
 void gguf_set_hparams(struct model *model)
 {
     const struct hparams *hp = &model->hp;
     for (const struct hparam_key *key = hparam_keys; key < hparam_keys + hparam_key_count; key++) {
         double value = hparam_get(hp, key);
-        if (key->group & model->arch->keys && key->limit && value != 0)
-            set_u32(model, key->gguf, (int)value);
-        else if (key->group & model->arch->keys && !key->limit)
-            set_f32(model, key->gguf, value);
+        if (!key->gguf || !(key->group & model->arch->keys) || (value == 0 && key->need != KEY_WRITTEN))
+            continue;
+        if (key->limit)
+            key_set_u32(model, key->gguf, (int)value);
+        else
+            key_set_f32(model, key->gguf, value);
     }
-    set_u32(model, "vocab_size", hp->vocab);
+    key_set_u32(model, "vocab_size", hp->vocab);
+    if (hp->delta.size)
+        key_set_u32(model, "ssm.inner_size", hp->delta.value_heads * hp->delta.size);
+}
+
+static bool write_router(struct model *model, struct error *err)
+{
+    const struct router *router = &model->hp.router;
+    enum routing_rule rule = model->arch->routing;
+    if (rule != ROUTING_BY_KEYS && router->normalize == (rule == ROUTING_UNNORMALIZED))
+        return fail(err, "norm_topk_prob is %s, but llama.cpp %s normalises the expert weights of %s",
+                    router->normalize ? "true" : "false", router->normalize ? "never" : "always", model->arch->name);
+    if (router->groups && router->groups_by_best)
+        return fail(err, "llama.cpp has no group_limited_greedy routing, and would choose other experts");
+    if (rule >= ROUTING_NORMALIZED_BY_KEY)
+        key_set_u32(model, "expert_gating_func", (int)router->gating);
+    if (rule == ROUTING_BY_KEYS)
+        meta_set(&model->meta, arch_key(model->arch, "expert_weights_norm").text, META_BOOL, &router->normalize);
+    return true;
+}
+
+/* llama.cpp caches the latent as one head. */
+static bool write_latent(struct model *model, const struct reporter *reporter, struct error *err)
+{
+    const struct hparams *hp = &model->hp;
+    if (hp->latent.query_rank && gguf_ignores_query_rank(model))
+        return fail(err, "llama.cpp takes a model of %d layers to have no q_lora_rank", hp->layers);
+    if (hp->norm_epsilon > PUBLISHED_LATENT_EPSILON)
+        return fail(err, "llama.cpp would use the rms_norm_eps of %g in the latent norms too, which have %g",
+                    hp->norm_epsilon, hp->latent.epsilon);
+    if (hp->norm_epsilon != hp->latent.epsilon)
+        report_note(
+            reporter,
+            "llama.cpp uses the rms_norm_eps of %g in the latent norms too, which have %g; the difference is tiny",
+            hp->norm_epsilon, hp->latent.epsilon);
+    if (hp->latent.index_top)
+        report_note(reporter,
+                    "%s needs a llama.cpp that runs its indexer; one that does not, such as build 9222, is right up to "
+                    "%d tokens at most",
+                    model->arch->name, hp->latent.index_top);
+    key_set_u32(model, "attention.head_count_kv", 1);
+    key_set_u32(model, "attention.key_length", hp->latent.rank + hp->latent.rotary);
+    key_set_u32(model, "attention.value_length", hp->latent.rank);
+    return true;
+}
+
+static bool fit_tensors(struct model *model, const struct reporter *reporter, struct error *err)
+{
+    const struct arch *arch = model->arch;
+    if (model->hp.predictors && !(arch->quirks & LOADS_PREDICTORS)) {
+        report_note(reporter,
+                    "the prediction (MTP) layer is left out, since llama.cpp builds such as 9222 reject it in %s",
+                    arch->name);
+        gguf_drop_predictors(model, err);
+    }
+    if (arch->quirks & NO_HEAD && model_weight(model, T_OUTPUT, NO_LAYER))
+        return fail(err, "llama.cpp always ties the head of %s, and this one is not tied", arch->name);
+    if (arch->quirks & NEEDS_HEAD && model->tensor_count)
+        model_untie(model);
+    if (arch->narrow_scale_layers) /* a scale that llama.cpp does not assume goes into the queries */
+        model_scale_role(model, arch_spec(arch, T_Q_NORM) ? T_Q_NORM : T_Q,
+                         model->hp.attention_scale / gguf_assumed_scale(model));
+    return true;
 }
 
 static bool write_hparams(struct model *model, const struct reporter *reporter, struct error *err)
 {
     struct hparams *hp = &model->hp;
-    if (hp->experts && !hp->normalize_routing)
-        return fail(err, "norm_topk_prob is false, but llama.cpp always normalises the expert weights of %s",
-                    model->arch->name);
-    if (model->arch->square_query && hp->heads * hp->head_size != hp->embd)
-        return fail(err, "llama.cpp cannot load %s with %d heads of %d in a width of %d", model->arch->name, hp->heads,
+    const struct arch *arch = model->arch;
+    int heads = arch->quirks & SQUARE_KEY ? hp->kv_heads : hp->heads;
+    if (arch->quirks & SQUARE_QUERY && (heads * hp->head_size != hp->embd || heads != hp->heads))
+        return fail(err, "llama.cpp cannot load %s with %d heads of %d in a width of %d", arch->name, heads,
                     hp->head_size, hp->embd);
-    if (hp->window && hp->window < hp->context) {
+    if (!arch->period && hp->window && hp->window < hp->context) {
         report_note(
             reporter,
             "llama.cpp ignores the sliding window of %s; the declared context is cut from %d to %d, where it is exact",
-            model->arch->name, hp->context, hp->window);
+            arch->name, hp->context, hp->window);
         hp->context = hp->window;
     }
 
     gguf_set_hparams(model);
-    return model->arch->pairs == PAIRS_NONE || write_rope(model, reporter, err);
+    return gguf_write_layers(model, err) && (!hp->experts || write_router(model, err)) &&
+           (!hp->latent.rank || write_latent(model, reporter, err)) &&
+           (arch->pairs == PAIRS_NONE || gguf_write_rope(model, reporter, err));
 }
 
 /* A name with "phi-3" or "phi3" in it makes llama.cpp tokenize as Phi-3 does, whatever the model. */
@@ -134,13 +129,25 @@ static void disarm_name(struct meta *meta, const struct reporter *reporter)
     text_free(&name);
 }
 
+/* And a real Phi-3 needs that. */
+static void arm_name(struct meta *meta)
+{
+    const char *name = meta_string(meta, "general.name");
+    char *armed = alloc_printf("%s%s", name, strcasestr(name, "phi-3") || strcasestr(name, "phi3") ? "" : " (Phi-3)");
+    meta_set_string(meta, "general.name", span_of(armed));
+    free(armed);
+}
+
 bool gguf_narrow(struct model *model, const struct reporter *reporter, struct error *err)
 {
     if (!model->is_checkpoint)
         return true;
-    if (!write_hparams(model, reporter, err))
+    if (!fit_tensors(model, reporter, err) || !write_hparams(model, reporter, err))
         return fail_in(err, "%s", model->path);
-    disarm_name(&model->meta, reporter);
+    if (model->arch->quirks & NAMED_PHI3 && strcmp(meta_string(&model->meta, "tokenizer.ggml.model"), "llama") == 0)
+        arm_name(&model->meta);
+    else
+        disarm_name(&model->meta, reporter);
     model_sort(model);
     return true;
 }

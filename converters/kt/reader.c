@@ -128,7 +128,7 @@ bool kt_overlay(struct model *model, const char *folder, struct error *err)
     bool ok = (kt_check_model(model, err) || fail_in(err, "%s", model->path)) && read_files(&overlay, folder, err) &&
               (find_method(&overlay, err) || fail_in(err, "%s", folder));
     for (int i = 0; ok && i < model->tensor_count; i++)
-        if (role_traits[model->tensors[i].role].per_expert)
+        if (tensor_is_experts(&model->tensors[i]) && model->tensors[i].layer < model->hp.layers)
             ok = (overlay.pools ? bind_parts : bind_experts)(&overlay, &model->tensors[i], err) ||
                  fail_in(err, "%s", folder);
     claim_unread(&overlay.store);

@@ -28,7 +28,7 @@ bool kt_check_model(const struct model *model, struct error *err)
 {
     if (!model->hp.experts)
         return fail(err, "has no routed experts, and KTransformers takes nothing else");
-    return model->arch->activation == ACTIVATION_SILU ||
+    return model->hp.activation == ACTIVATION_SILU ||
            fail(err, "kt-kernel computes experts with plain SiLU and no bias, which %s does not", model->arch->name);
 }
 

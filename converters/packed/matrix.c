@@ -67,15 +67,26 @@ static struct stored_tensor *claim_part(const struct matrix_reader *reader, cons
 
 #define fail_at(err, stored) fail_in(err, "%s: %s", (stored)->file->path, (stored)->name)
 
+/* A convolution's weights have a dimension of 1 in the middle. */
+static struct shape squeezed(const struct shape *shape)
+{
+    struct shape result = shape_of(0, 1, 1, 1);
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->dims[i] != 1)
+            result.dims[result.rank++] = shape->dims[i];
+    return result;
+}
+
 bool floats_bind(struct stored_tensor *stored, struct shape shape, bool transposed, struct view *views,
                  struct error *err)
 {
     const int64_t *dims = shape.dims;
     struct shape expected = transposed ? shape_of(shape.rank, dims[1], dims[0], dims[2]) : shape;
+    struct shape found = squeezed(&stored->shape), wanted = squeezed(&expected);
     stored->claimed = true;
     if (!type_is_float(stored->type))
         return fail(err, "is %s; expected F32, F16 or BF16", stored->dtype) || fail_at(err, stored);
-    if (!shape_equal(&stored->shape, &expected))
+    if (!shape_equal(&found, &wanted))
         return fail(err, "expected %s, found %s", shape_text(&expected).text, shape_text(&stored->shape).text) ||
                fail_at(err, stored);
     for (int64_t i = 0; i < dims[2]; i++)

@@ -53,14 +53,18 @@ static void add_float_linear(json_t *names, const struct folder *folder, const s
         add_pattern(names, span_of("block_sparse_moe.gate"), "");
 }
 
-/* A vision tower and the like are copied as they are. */
-static void add_foreign(json_t *names, const struct stored_tensor *stored, bool as_pattern)
+/* A vision tower and the like are copied as they are, and so is a linear layer with one output. */
+static void add_copied(json_t *names, const struct stored_tensor *stored, bool as_pattern)
 {
-    const char *name = stored->name + (span_starts(span_of(stored->name), "model.") ? strlen("model.") : 0);
-    if (as_pattern)
-        add_pattern(names, (struct span){name, strcspn(name, ".")}, "\\..*");
-    else if (stored->shape.rank == 2 && span_ends(span_of(name), ".weight"))
-        add_once(names, json_stringn(stored->name, strlen(stored->name) - strlen(".weight")));
+    struct span name = span_of(stored->name);
+    bool is_linear = stored->shape.rank == 2 && span_ends(name, ".weight");
+    name.size -= is_linear ? strlen(".weight") : 0;
+    if (as_pattern && stored->foreign)
+        add_pattern(names, stored_top_module(stored), "\\..*");
+    else if (as_pattern && is_linear)
+        add_pattern(names, span_of("shared_expert_gate"), "");
+    else if (is_linear)
+        add_once(names, json_stringn(name.data, name.size));
 }
 
 static json_t *float_layers(const struct folder *folder, bool as_patterns)
@@ -68,12 +72,14 @@ static json_t *float_layers(const struct folder *folder, bool as_patterns)
     const struct model *model = folder->model;
     json_t *names = json_object();
     add_once(names, json_string("lm_head"));
+    if (as_patterns)
+        add_pattern(names, span_of("lm_head"), "");
     for (const struct linear *linear = model->linears; linear < model->linears + model->linear_count; linear++)
         if (linear->role != T_EMBEDDING && !(served_wants(folder, linear) && served_fits(folder, linear)))
             add_float_linear(names, folder, linear, as_patterns);
     for (int i = 0; i < model->store.count; i++)
-        if (model->store.tensors[i].foreign)
-            add_foreign(names, &model->store.tensors[i], as_patterns);
+        if (!model->store.tensors[i].in_matrix)
+            add_copied(names, &model->store.tensors[i], as_patterns);
     return keys_of(names);
 }
 
@@ -112,6 +118,8 @@ static json_t *scheme_of(const struct folder *folder)
 /* Servers cast scales to the model's type. Marlin's first kernel runs only F16. */
 static void choose_float_type(struct folder *folder, json_t *config)
 {
+    if (!json_member(config, "dtype") && !json_member(config, "torch_dtype") && json_member(config, "text_config"))
+        config = json_member(config, "text_config");
     const char *key = json_member(config, "dtype") ? "dtype" : "torch_dtype";
     if (folder->legacy_marlin)
         json_object_set_new(config, key, json_string("float16"));
@@ -153,6 +161,8 @@ bool served_add_files(struct folder *folder, struct error *err)
     if (!config)
         return false;
     choose_float_type(folder, config);
+    if (model_weight(folder->model, T_OUTPUT, NO_LAYER))
+        json_object_set(config, "tie_word_embeddings", json_false());
     json_object_del(json_object_get(config, "text_config"), "quantization_config");
     json_object_set_new(config, "quantization_config", scheme_of(folder));
     struct text text = json_document(config);

@@ -11,12 +11,24 @@ static const struct {
     enum split split;
     enum role set;
     const char *fused_name;
+    bool only_kept; /* packed only where an FP8 source stays as it is */
 } served_roles[ROLE_COUNT] = {
     [T_Q]           = {BY_ROWS,     T_Q,           "qkv_proj"},
     [T_K]           = {BY_KV_HEADS, T_Q,           "qkv_proj"},
     [T_V]           = {BY_KV_HEADS, T_Q,           "qkv_proj"},
     [T_QKV]         = {BY_ROWS,     T_QKV},
     [T_ATTN_OUT]    = {BY_COLUMNS,  T_ATTN_OUT},
+    [T_Q_A]         = {REPLICATED,  T_Q_A,         "fused_qkv_a_proj"},
+    [T_KV_A]        = {REPLICATED,  T_Q_A,         "fused_qkv_a_proj"},
+    [T_Q_B]         = {BY_ROWS,     T_Q_B},
+    [T_K_B]         = {BY_ROWS,     T_K_B,         .only_kept = true},
+    [T_INDEX_Q]     = {REPLICATED,  T_INDEX_Q,     .only_kept = true},
+    [T_INDEX_K]     = {REPLICATED,  T_INDEX_K,     .only_kept = true},
+    [T_DELTA_QKV]   = {BY_ROWS,     T_DELTA_QKV,   "in_proj_qkvz"},
+    [T_DELTA_GATE]  = {BY_ROWS,     T_DELTA_QKV,   "in_proj_qkvz"},
+    [T_DELTA_BETA]  = {NEVER_PACKED, .fused_name = "in_proj_ba"},
+    [T_DELTA_OUT]   = {BY_COLUMNS,  T_DELTA_OUT},
+    [T_GATE_UP]     = {BY_ROWS,     T_GATE_UP},
     [T_GATE]        = {BY_ROWS,     T_GATE,        "gate_up_proj"},
     [T_UP]          = {BY_ROWS,     T_GATE,        "gate_up_proj"},
     [T_DOWN]        = {BY_COLUMNS,  T_DOWN},
@@ -67,7 +79,9 @@ bool served_check_experts(const struct folder *folder, struct error *err)
 
 bool served_wants(const struct folder *folder, const struct linear *linear)
 {
-    return !folder->request.experts_only && served_roles[linear->role].split != NEVER_PACKED;
+    bool kept = linear->view.type == TYPE_GROUP_F8 && folder->format.codes == CODES_E4M3;
+    return !folder->request.experts_only && served_roles[linear->role].split != NEVER_PACKED &&
+           (kept || !served_roles[linear->role].only_kept);
 }
 
 /* 0 if the GPUs cannot share the rows. */
@@ -88,7 +102,8 @@ bool served_fits(const struct folder *folder, const struct linear *linear)
     for (const struct linear *other = model->linears; other < model->linears + model->linear_count; other++) {
         if (other->layer != linear->layer || served_roles[other->role].set != served_roles[linear->role].set)
             continue;
-        if (!shard_rows(folder, other) || shard_rows(folder, other) % row_unit)
+        bool may_end_short = other->role == T_KV_A && folder->format.codes == CODES_E4M3;
+        if (!shard_rows(folder, other) || (shard_rows(folder, other) % row_unit && !may_end_short))
             return false;
         rows += shard_rows(folder, other);
     }

@@ -138,6 +138,8 @@ bool served_lay_out(struct folder *folder, const struct reporter *reporter, stru
     if (!model->is_checkpoint)
         return fail(err, "%s is a whole checkpoint, and a GGUF lacks its config; start from the checkpoint folder",
                     folder->format.name);
+    if (model->has_gguf_adapter)
+        return fail(err, "%s needs the adapter as a PEFT folder, not as a GGUF", folder->format.name);
     if (!model->arch->served)
         return fail(err, "no server loads %s in %s; use a GGUF type", model->arch->name, folder->format.name);
     if (path_same_file(model->path, folder->shards.folder))

@@ -9,7 +9,8 @@ static bool set_entries(struct vocab *vocab, json_t *entries, struct error *err)
     const char *key;
     json_t *id;
     if (!json_object_size(entries))
-        return fail(err, "%s: has no vocabulary; expected tokenizer.json, tokenizer.model or vocab.json",
+        return fail(err,
+                    "%s: has no vocabulary; expected tokenizer.json, tokenizer.model, tiktoken.model or vocab.json",
                     vocab->folder);
     json_object_foreach (entries, key, id) {
         struct span text = span_of(key);

@@ -33,6 +33,8 @@ static void set_added(struct vocab *vocab, int64_t id, struct span text, bool sp
 {
     if (id >= 0 && id < vocab->size && vocab->tokens[id].type == TOKEN_UNKNOWN)
         return;
+    if (id >= vocab->size && span_is(text, "<image_soft_token>")) /* Gemma 3's text models have no row for it */
+        return;
     /* The runtime looks for user-defined tokens before it marks spaces. */
     bool control = special || looks_special(text);
     struct text plain = {0};
@@ -71,9 +73,11 @@ static bool read_tokens(struct vocab *vocab, struct error *err)
 {
     const json_t *model = json_object_get(vocab->tokenizer, "model");
     bool byte_level = pipeline_find(json_object_get(vocab->tokenizer, "pre_tokenizer"), "ByteLevel");
-    char *protobuf = path_join(vocab->folder, "tokenizer.model");
+    char *protobuf = path_join(vocab->folder, "tokenizer.model"), *ranks = path_join(vocab->folder, "tiktoken.model");
     bool ok;
-    if (!byte_level && path_exists(protobuf))
+    if (!vocab->tokenizer && path_exists(ranks))
+        ok = vocab_read_tiktoken(vocab, ranks, err);
+    else if (!byte_level && path_exists(protobuf))
         ok = vocab_read_sentencepiece_model(vocab, protobuf, err);
     else if (json_member(model, "type") && strcmp(json_text(model, "type"), "BPE") != 0)
         ok = fail(err, "%s: tokenizer.json has a %s model; only BPE is supported", vocab->folder,
@@ -83,6 +87,7 @@ static bool read_tokens(struct vocab *vocab, struct error *err)
     else
         ok = vocab_choose_pretokenizer(vocab, err) && vocab_read_byte_level(vocab, err);
     free(protobuf);
+    free(ranks);
     return ok && overlay_added_tokens(vocab, err);
 }
 

@@ -33,6 +33,7 @@ struct vocab {
 void vocab_set(struct vocab *vocab, int64_t id, struct span text, enum token_type type, float score);
 
 bool vocab_read_byte_level(struct vocab *vocab, struct error *err);
+bool vocab_read_tiktoken(struct vocab *vocab, const char *path, struct error *err);
 bool vocab_read_sentencepiece_json(struct vocab *vocab, struct error *err);
 bool vocab_read_sentencepiece_model(struct vocab *vocab, const char *path, struct error *err);
 

@@ -96,27 +96,15 @@ static void rotate(struct backend *backend, const struct rotation *rotation, str
 {
 #pragma omp parallel for
     for (int64_t t = 0; t < heads.rows; t++)
-        cpu_of(backend)->rows->rotate(matrix_row(heads, t), heads.columns, (int)rotation->table.columns,
-                                      rotation->pairs,
+        cpu_of(backend)->rows->rotate(matrix_row(heads, t), heads.columns, rotation,
                                       matrix_row(rotation->table, rotation->first_position + t % rotation->positions));
 }
 
-static bool attend(struct backend *backend, const struct attention *attention, struct error *err)
+static void limit(struct backend *backend, float bound, bool soft, struct matrix x)
 {
-    struct cpu_backend *cpu = cpu_of(backend);
-    for (int i = 0; i < cpu->threads; i++)
-        if (!buffer_reserve(&cpu->workers[i].scratch, cpu->attention->scratch_bytes, err))
-            return false;
-
-    int heads = (int)(attention->queries.columns / attention->head_size), height = cpu->attention->queries;
-    int64_t tiles = divide_up(attention->queries.rows / attention->chunks, height);
-#pragma omp parallel for collapse(3) schedule(dynamic) num_threads(cpu->threads)
-    for (int64_t chunk = 0; chunk < attention->chunks; chunk++)
-        for (int head = 0; head < heads; head++)
-            for (int64_t tile = 0; tile < tiles; tile++) /* the longest first */
-                cpu->attention->attend(attention, chunk, head, (tiles - 1 - tile) * height,
-                                       cpu->workers[omp_get_thread_num()].scratch.data);
-    return true;
+#pragma omp parallel for
+    for (int64_t t = 0; t < x.rows; t++)
+        cpu_of(backend)->rows->limit(bound, soft, matrix_row(x, t), x.columns);
 }
 
 static void activate(struct backend *backend, enum activation activation, struct matrix x, struct matrix up)
@@ -140,6 +128,14 @@ static void mix(struct backend *backend, const struct mixture *mixture, struct m
         for (int32_t i = mixture->starts[t]; i < mixture->starts[t + 1]; i++)
             cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->scale * mixture->weights[i],
                                        to.columns, matrix_row(to, t));
+}
+
+static void copy(struct backend *backend, struct matrix from, struct matrix to)
+{
+    (void)backend;
+#pragma omp parallel for
+    for (int64_t t = 0; t < to.rows; t++)
+        memcpy(matrix_row(to, t), matrix_row(from, t), (size_t)to.columns * sizeof *to.data);
 }
 
 static void clear(struct backend *backend, struct matrix matrix)
@@ -193,7 +189,11 @@ static const struct backend_ops cpu_ops = {
     .normalize = normalize,
     .multiply = cpu_multiply,
     .rotate = rotate,
-    .attend = attend,
+    .attend = cpu_attend,
+    .choose_keys = cpu_choose_keys,
+    .delta = cpu_delta,
+    .limit = limit,
+    .copy = copy,
     .activate = activate,
     .add = add,
     .mix = mix,
@@ -212,6 +212,7 @@ struct backend *cpu_backend_open(enum isa isa)
         .codec = codec_for(isa),
         .products = product_kernels_for(isa),
         .attention = attention_kernels_for(isa),
+        .delta = delta_kernels_for(isa),
         .rows = row_kernels_for(isa),
         .threads = omp_get_max_threads(),
         .workers = alloc_zeroed((size_t)omp_get_max_threads(), sizeof *cpu->workers),

@@ -15,6 +15,7 @@ struct cpu_backend {
     const struct codec *codec;
     const struct product_kernels *products;
     const struct attention_kernels *attention;
+    const struct delta_kernels *delta;
     const struct row_kernels *rows;
     int threads;
     struct worker *workers;
@@ -26,11 +27,15 @@ static inline struct cpu_backend *cpu_of(struct backend *backend)
     return (struct cpu_backend *)backend;
 }
 
-/* Decodes a 1-D tensor into `cpu->vectors[slot]`. `*values` is NULL if the tensor is. */
+/* Decodes a small tensor of one view into `cpu->vectors[slot]`. `*values` is NULL if the tensor is. */
 bool cpu_load_vector(struct cpu_backend *cpu, const struct tensor *tensor, int slot, const float **values,
                      struct error *err);
 
 bool cpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count,
                   struct error *err);
+bool cpu_attend(struct backend *backend, const struct attention *attention, struct error *err);
+bool cpu_choose_keys(struct backend *backend, const struct key_choice *choice, struct key_mask *mask,
+                     struct error *err);
+bool cpu_delta(struct backend *backend, const struct delta_rule *rule, struct error *err);
 
 #endif

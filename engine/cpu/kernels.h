@@ -30,16 +30,30 @@ struct product_kernels {
 };
 
 struct attention_kernels {
-    /* One head, for at most `queries` queries from row `first` of a chunk's. */
-    void (*attend)(const struct attention *attention, int64_t chunk, int head, int64_t first, void *scratch);
+    /* One head, for at most `queries` queries from row `first` of a chunk's. The sink may be -infinity. */
+    void (*attend)(const struct attention *attention, int64_t chunk, int head, float sink, int64_t first,
+                   void *scratch);
+
+    /* For as many queries, the worth of every key up to the last of them: worth[key * queries + query]. */
+    void (*weigh_keys)(const struct key_choice *choice, int64_t chunk, int64_t first, void *scratch, float *worth);
     int queries;
     int64_t scratch_bytes;
+};
+
+struct delta_kernels {
+    /* Row `row` of `mixed`. `taps` holds the convolution's weights for the oldest position first, each a row. */
+    void (*convolve)(const struct delta_rule *rule, const float *taps, int64_t row);
+
+    /* `channels` channels from `first` of one value head, through one chunk. */
+    void (*scan)(const struct delta_rule *rule, int64_t chunk, int head, int first, float decay, float bias);
+    int channels;
 };
 
 struct row_kernels {
     void (*normalize)(const float *in, int64_t count, const float *gain, const float *bias, bool centred, float epsilon,
                       float *out);
-    void (*rotate)(float *heads, int64_t count, int head_size, enum rotary_pairs pairs, const float *table);
+    void (*rotate)(float *heads, int64_t count, const struct rotation *rotation, const float *table);
+    void (*limit)(float bound, bool soft, float *x, int64_t count);
     void (*activate)(enum activation activation, float *x, const float *up, int64_t count);
     void (*add)(const float *from, float scale, int64_t count, float *to);
     void (*round_to_bf16)(float *x, int64_t count);
@@ -48,6 +62,7 @@ struct row_kernels {
 
 const struct product_kernels *product_kernels_for(enum isa isa);
 const struct attention_kernels *attention_kernels_for(enum isa isa);
+const struct delta_kernels *delta_kernels_for(enum isa isa);
 const struct row_kernels *row_kernels_for(enum isa isa);
 
 #endif

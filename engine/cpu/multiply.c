@@ -73,7 +73,7 @@ static void add_tasks(struct tasks *tasks, const struct product *product, struct
             block.input = product->inputs ? input : input + (product->first_input + token) * block.input_stride;
             int64_t first_row = product->first_row + row;
             APPEND(tasks->items, tasks->count,
-                   (struct task){block, product->weights, first_row, bias ? bias + first_row : NULL});
+                   (struct task){block, product->weights, first_row, bias ? bias + product->first_bias + row : NULL});
         }
 }
 
@@ -85,12 +85,15 @@ static bool plan_tasks(struct cpu_backend *cpu, struct operand *input, const str
         blocks += divide_up(products[i].out.columns, BLOCK_ROWS);
     int64_t token_pieces = cpu->threads > 1 ? divide_up((int64_t)TASKS_PER_THREAD * cpu->threads, MAX(blocks, 1)) : 1;
 
-    for (int i = 0, slot = 0; i < count; slot += products[i++].bias != NULL) {
+    const float *bias = NULL;
+    for (int i = 0, slot = 0; i < count; i++) {
         assert(products[i].weights->columns == input->values.columns);
         struct block_product block = {.type = products[i].weights->type, .columns = input->values.columns};
-        const float *bias;
-        if (!choose_input(cpu, input, &block, err) || !cpu_load_vector(cpu, products[i].bias, slot, &bias, err))
+        bool same_bias = i > 0 && products[i].bias == products[i - 1].bias;
+        if (!choose_input(cpu, input, &block, err) ||
+            (!same_bias && !cpu_load_vector(cpu, products[i].bias, slot, &bias, err)))
             return false;
+        slot += !same_bias && bias;
         add_tasks(tasks, &products[i], block, bias, token_pieces);
     }
     return true;

@@ -33,24 +33,63 @@ INLINE void rotate_head(float *head, int pairs, int stride, int partner, const f
     }
 }
 
-static void rotate(float *heads, int64_t count, int head_size, enum rotary_pairs pairs, const float *table)
+static void rotate(float *heads, int64_t count, const struct rotation *rotation, const float *table)
 {
-    for (int64_t at = 0; at < count; at += head_size)
-        if (pairs == PAIRS_ADJACENT)
-            rotate_head(heads + at, head_size / 2, 2, 1, table);
+    int pairs = (int)rotation->table.columns / 2;
+    for (int64_t at = rotation->offset; at < count; at += rotation->head_size)
+        if (rotation->pairs == PAIRS_ADJACENT)
+            rotate_head(heads + at, pairs, 2, 1, table);
         else
-            rotate_head(heads + at, head_size / 2, 1, head_size / 2, table);
+            rotate_head(heads + at, pairs, 1, pairs, table);
 }
 
-/* Both are x * sigmoid(g(x)): tanh's form of GELU has g = 2 sqrt(2 / pi) (x + 0.044715 x^3). */
-static void activate(enum activation activation, float *x, const float *up, int64_t count)
+/* NaN is kept. */
+INLINE vfloat clamp(vfloat x, float low, float high)
+{
+    return v_min(v_all(high), v_max(v_all(low), x));
+}
+
+static void limit(float bound, bool soft, float *x, int64_t count)
 {
     for (int64_t i = 0; i < count; i += LANES) {
         vfloat v = v_load_some(x + i, count - i, 0);
-        vfloat inner = activation == ACTIVATION_GELU ? v * v_fma(v * v, v_all(0.0713548163F), v_all(1.5957691216F)) : v;
-        v /= 1 + v_exp(-inner);
-        v_store_some(x + i, count - i, up ? v * v_load_some(up + i, count - i, 0) : v);
+        v_store_some(x + i, count - i, soft ? v_soft_cap(v, bound) : clamp(v, -bound, bound));
     }
+}
+
+/* The normal distribution function, to 1e-7, by formula 7.1.26 of Abramowitz and Stegun. */
+INLINE vfloat normal_share(vfloat x)
+{
+    vfloat t = 1 / v_fma(v_abs(x), v_all(0.3275911F * (float)M_SQRT1_2), v_all(1));
+    vfloat series =
+        t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+    vfloat tail = series * v_exp(x * x * -0.5F) * 0.5F;
+    return v_if_less(x, v_all(0), tail, 1 - tail);
+}
+
+INLINE vfloat activated(enum activation activation, vfloat x, vfloat up)
+{
+    switch (activation) {
+    case ACTIVATION_GELU: /* tanh's form is x * sigmoid(2 sqrt(2 / pi) (x + 0.044715 x^3)) */
+        return x / (1 + v_exp(-x * v_fma(x * x, v_all(0.0713548163F), v_all(1.5957691216F)))) * up;
+    case ACTIVATION_EXACT_GELU:
+        return x * normal_share(x) * up;
+    case ACTIVATION_CLAMPED_SWIGLU:
+        x = v_min(v_all(7), x);
+        return x * v_sigmoid(x * 1.702F) * (clamp(up, -7, 7) + 1);
+    case ACTIVATION_SIGMOID:
+        return v_sigmoid(x) * up;
+    default:
+        return x / (1 + v_exp(-x)) * up;
+    }
+}
+
+static void activate(enum activation activation, float *x, const float *up, int64_t count)
+{
+    for (int64_t i = 0; i < count; i += LANES)
+        v_store_some(
+            x + i, count - i,
+            activated(activation, v_load_some(x + i, count - i, 0), up ? v_load_some(up + i, count - i, 0) : v_all(1)));
 }
 
 static void add(const float *from, float scale, int64_t count, float *to)
@@ -115,4 +154,4 @@ static void score(const struct logit_tile *tile, const struct logit_tile *refere
     softmax->reference_largest = largest;
 }
 
-const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, activate, add, round_to_bf16, score};
+const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, limit, activate, add, round_to_bf16, score};

@@ -17,6 +17,10 @@ struct codec {
 
     /* The index of the first value that is NaN or of greater magnitude than `limit`, or -1. */
     int64_t (*find_beyond)(const float *values, int64_t count, float limit);
+
+    /* to += scale * left * right, for dense matrices. Every target gives the same bits. */
+    void (*add_product)(const float *left, const float *right, int64_t rows, int64_t depth, int64_t columns,
+                        float scale, float *to);
 };
 
 const struct codec *codec_for(enum isa isa);

@@ -99,4 +99,24 @@ static int64_t find_beyond(const float *values, int64_t count, float limit)
     return -1;
 }
 
-const struct codec ISA_SYMBOL(codec) = {decode, narrow, blocks_unpack, find_beyond};
+static void add_product(const float *left, const float *right, int64_t rows, int64_t depth, int64_t columns,
+                        float scale, float *to)
+{
+    enum { HEIGHT = 8 };
+    for (int64_t column = 0; column < columns; column += LANES)
+        for (int64_t top = 0; top < rows; top += HEIGHT) {
+            vfloat sums[HEIGHT] = {0};
+            for (int64_t k = 0; k < depth; k++) {
+                vfloat across = v_load_some(right + k * columns + column, columns - column, 0);
+                UNROLL
+                for (int i = 0; i < HEIGHT; i++)
+                    sums[i] = v_fma(v_all(left[MIN(top + i, rows - 1) * depth + k]), across, sums[i]);
+            }
+            for (int64_t i = 0; i < MIN(HEIGHT, rows - top); i++) {
+                float *at = to + (top + i) * columns + column;
+                v_store_some(at, columns - column, v_fma(sums[i], v_all(scale), v_load_some(at, columns - column, 0)));
+            }
+        }
+}
+
+const struct codec ISA_SYMBOL(codec) = {decode, narrow, blocks_unpack, find_beyond, add_product};

@@ -1,18 +1,41 @@
 #include "formats/model/arch.h"
 
-extern const struct arch arch_llama, arch_granite, arch_granitemoe, arch_qwen2, arch_qwen3, arch_qwen3moe, arch_gpt2;
-
-const struct arch *const architectures[] = {
-    &arch_llama, &arch_granite, &arch_granitemoe, &arch_qwen2, &arch_qwen3, &arch_qwen3moe, &arch_gpt2, NULL,
-};
-
 /* clang-format off */
+#define ARCHITECTURES(X)                                                                                    \
+    X(llama) X(granite) X(granitemoe) X(qwen2) X(qwen3) X(qwen2moe) X(qwen3moe) X(qwen3next) X(qwen35)      \
+    X(qwen35moe) X(deepseek2) X(deepseek32) X(glm4moe) X(glm_dsa) X(minimax_m2) X(olmoe) X(gpt_oss) X(phi3) \
+    X(gemma2) X(gemma3) X(gpt2) X(mpt)
+
+#define DECLARE(name) extern const struct arch arch_##name;
+#define ADDRESS(name) &arch_##name,
+ARCHITECTURES(DECLARE)
+const struct arch *const architectures[] = {ARCHITECTURES(ADDRESS) NULL};
+
 const struct tensor_spec decoder_tensors[] = {
     {T_EMBEDDING,   "embed_tokens"},
     {T_OUTPUT_NORM, "norm"},
     {T_OUTPUT,      "lm_head", OPTIONAL},
     {T_ATTN_NORM,   "input_layernorm"},
     {T_FFN_NORM,    "post_attention_layernorm"},
+    {0},
+};
+
+const struct tensor_spec post_norm_decoder_tensors[] = {
+    {T_EMBEDDING,      "embed_tokens"},
+    {T_OUTPUT_NORM,    "norm"},
+    {T_OUTPUT,         "lm_head", OPTIONAL},
+    {T_ATTN_NORM,      "input_layernorm"},
+    {T_POST_ATTN_NORM, "post_attention_layernorm"},
+    {0},
+};
+
+const struct tensor_spec normed_attention[] = {
+    {T_Q,        "self_attn.q_proj", ATTENTION_BIAS},
+    {T_K,        "self_attn.k_proj", ATTENTION_BIAS},
+    {T_V,        "self_attn.v_proj", ATTENTION_BIAS},
+    {T_Q_NORM,   "self_attn.q_norm"},
+    {T_K_NORM,   "self_attn.k_norm"},
+    {T_ATTN_OUT, "self_attn.o_proj"},
     {0},
 };
 
@@ -41,9 +64,35 @@ const struct tensor_spec gated_ffn[] = {
 
 const struct tensor_spec expert_ffn[] = {
     {T_ROUTER,   "mlp.gate|block_sparse_moe.gate|block_sparse_moe.router.layer|block_sparse_moe.router"},
-    {T_EXP_GATE, EXPERT("gate_proj", "w1"), FIRST_HALF,  FUSED_GATE_UP},
-    {T_EXP_UP,   EXPERT("up_proj", "w3"),   SECOND_HALF, FUSED_GATE_UP},
-    {T_EXP_DOWN, EXPERT("down_proj", "w2"), 0,           FUSED_DOWN},
+    {T_EXP_GATE, EXPERT("gate_proj", "w1"), 0, FUSED_GATE_UP, CUT_FIRST_HALF},
+    {T_EXP_UP,   EXPERT("up_proj", "w3"),   0, FUSED_GATE_UP, CUT_SECOND_HALF},
+    {T_EXP_DOWN, EXPERT("down_proj", "w2"), 0, FUSED_DOWN},
+    {0},
+};
+
+const struct tensor_spec deepseek_experts[] = {
+    {T_SCORE_BIAS,  "mlp.gate.e_score_correction_bias", .when = "has_score_bias"},
+    {T_SHARED_GATE, "mlp.shared_experts.gate_proj"},
+    {T_SHARED_UP,   "mlp.shared_experts.up_proj"},
+    {T_SHARED_DOWN, "mlp.shared_experts.down_proj"},
+    {0},
+};
+
+const struct tensor_spec gated_shared_expert[] = {
+    {T_SHARED_GATE,   "mlp.shared_expert.gate_proj"},
+    {T_SHARED_UP,     "mlp.shared_expert.up_proj"},
+    {T_SHARED_DOWN,   "mlp.shared_expert.down_proj"},
+    {T_SHARED_WEIGHT, "mlp.shared_expert_gate"},
+    {0},
+};
+
+const struct tensor_spec predictor_tensors[] = {
+    {T_NEXT_JOIN,        "eh_proj"},
+    {T_NEXT_TOKEN_NORM,  "enorm"},
+    {T_NEXT_HIDDEN_NORM, "hnorm"},
+    {T_NEXT_EMBEDDING,   "embed_tokens",     OPTIONAL},
+    {T_NEXT_HEAD,        "shared_head.head", OPTIONAL},
+    {T_NEXT_HEAD_NORM,   "shared_head.norm", OPTIONAL},
     {0},
 };
 
@@ -60,10 +109,11 @@ const struct served_names served_as_sparse_moe = {"block_sparse_moe.gate", "bloc
 
 const struct tensor_spec *arch_spec(const struct arch *arch, enum role role)
 {
-    for (const struct tensor_spec *const *list = arch->tensors;; list++)
+    for (const struct tensor_spec *const *list = arch->tensors; *list; list++)
         for (const struct tensor_spec *spec = *list; spec->role != T_UNKNOWN; spec++)
             if (spec->role == role)
                 return spec;
+    return NULL;
 }
 
 bool arch_applies_scale(const struct arch *arch, enum role role)
@@ -79,13 +129,10 @@ bool arch_each_tensor(const struct arch *arch, const struct hparams *hp,
                       bool (*visit)(void *context, const struct tensor_spec *spec, int layer, struct error *err),
                       void *context, struct error *err)
 {
-    for (int layer = NO_LAYER; layer < hp->layers; layer++)
+    for (int layer = NO_LAYER; layer < hparams_all_layers(hp); layer++)
         for (const struct tensor_spec *const *list = arch->tensors; *list; list++)
-            for (const struct tensor_spec *spec = *list; spec->role != T_UNKNOWN; spec++) {
-                struct shape shape = role_shape(spec->role, false, hp);
-                bool here = role_in_layer(spec->role) == (layer != NO_LAYER) && shape_size(&shape) != 0;
-                if (here && !visit(context, spec, layer, err))
+            for (const struct tensor_spec *spec = *list; spec->role != T_UNKNOWN; spec++)
+                if (role_is_at(spec->role, layer, hp) && !visit(context, spec, layer, err))
                     return false;
-            }
     return true;
 }

@@ -9,8 +9,8 @@
     "bos_token_id": 1, "eos_token_id": 2})
 
 static const struct tensor_spec shared_expert[] = {
-    {T_SHARED_GATE, NULL, FIRST_HALF,  "shared_mlp.input_linear"},
-    {T_SHARED_UP,   NULL, SECOND_HALF, "shared_mlp.input_linear"},
+    {T_SHARED_GATE, NULL, 0, "shared_mlp.input_linear", CUT_FIRST_HALF},
+    {T_SHARED_UP,   NULL, 0, "shared_mlp.input_linear", CUT_SECOND_HALF},
     {T_SHARED_DOWN, "shared_mlp.output_linear"},
     {0},
 };
@@ -21,7 +21,6 @@ const struct arch arch_granite = {
     .name = "granite",
     .keys = LLAMA_KEYS | KEYS_MULTIPLIERS,
     .pairs = PAIRS_ADJACENT,
-    .rope_tables = true,
     .scaled = SCALED_ATTENTION,
     .served = &served,
     LLAMA_NAMING,
@@ -33,7 +32,6 @@ const struct arch arch_granitemoe = {
     .name = "granitemoe",
     .keys = LLAMA_KEYS | KEYS_MULTIPLIERS | KEYS_EXPERTS | KEYS_SHARED_EXPERT,
     .pairs = PAIRS_ADJACENT,
-    .rope_tables = true,
     .scaled = SCALED_ATTENTION,
     .served = &served,
     LLAMA_NAMING,

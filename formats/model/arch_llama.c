@@ -6,7 +6,6 @@ const struct arch arch_llama = {
     .name = "llama",
     .keys = LLAMA_KEYS | KEYS_EXPERTS,
     .pairs = PAIRS_ADJACENT,
-    .rope_tables = true,
     .scaled = SCALED_ATTENTION | SCALED_FFN | SCALED_EXPERTS,
     .served = &served_as_sparse_moe,
     LLAMA_NAMING,

@@ -9,4 +9,27 @@ struct view view_slice(struct arena *arena, struct view base, int64_t first, int
 /* Row i is row map[i] of the base. */
 struct view view_map_rows(struct arena *arena, struct view base, const int32_t *map, int64_t rows);
 
+/* Run i of `unit` columns is run map[i] of the base. */
+struct view view_map_columns(struct arena *arena, struct view base, const int32_t *map, int64_t runs, int64_t unit);
+
+/* Puts one value for each of a view's columns in the order that they had before view_map_columns, if that made it. */
+void view_unmap_columns(const struct view *view, const float *values, float *unmapped);
+
+/* For small matrices. Transposing twice gives the first view back. */
+struct view view_transpose(struct arena *arena, struct view base);
+
+/* value * scale + shift, where the value is first raised to its exponential if that is asked. */
+struct change {
+    bool exponential;
+    float scale, shift;
+};
+struct view view_change(struct arena *arena, struct view base, struct change change);
+
+/* base + scale * left * right */
+struct low_rank {
+    struct view left, right;
+    float scale;
+};
+struct view view_add_low_rank(struct arena *arena, struct view base, const struct low_rank *update);
+
 #endif

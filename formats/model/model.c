@@ -1,6 +1,6 @@
 #include "formats/model/model.h"
 
-#include "common/memory.h"
+#include "formats/model/derive.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,11 +8,12 @@
 struct tensor tensor_describe(enum role role, int layer, bool is_bias, const struct hparams *hp)
 {
     struct tensor tensor = {.role = role, .layer = layer, .is_bias = is_bias, .shape = role_shape(role, is_bias, hp)};
-    const char *suffix = is_bias ? "bias" : "weight";
+    const struct role_traits *traits = &role_traits[role];
+    const char *ending = is_bias ? ".bias" : traits->ending ? traits->ending : ".weight";
     if (layer == NO_LAYER)
-        snprintf(tensor.name, sizeof tensor.name, "%s.%s", role_traits[role].name, suffix);
+        snprintf(tensor.name, sizeof tensor.name, "%s%s", traits->name, ending);
     else
-        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.%s", layer, role_traits[role].name, suffix);
+        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s%s", layer, traits->name, ending);
     return tensor;
 }
 
@@ -50,7 +51,7 @@ struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int v
 void model_index(struct model *model)
 {
     free(model->by_role);
-    model->by_role = alloc_zeroed((size_t)model->hp.layers + 1, sizeof *model->by_role);
+    model->by_role = alloc_zeroed((size_t)hparams_all_layers(&model->hp) + 1, sizeof *model->by_role);
     for (int i = 0; i < model->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         model->by_role[tensor->layer + 1][tensor->role][tensor->is_bias] = i + 1;
@@ -70,16 +71,34 @@ void model_sort(struct model *model)
     model_index(model);
 }
 
+void model_scale_role(struct model *model, enum role role, float ratio)
+{
+    for (int i = 0; ratio != 1 && i < model->tensor_count; i++)
+        if (model->tensors[i].role == role)
+            *model->tensors[i].views =
+                view_change(&model->arena, *model->tensors[i].views, (struct change){.scale = ratio});
+}
+
+void model_untie(struct model *model)
+{
+    if (model_weight(model, T_OUTPUT, NO_LAYER))
+        return;
+    struct view view = model_weight(model, T_EMBEDDING, NO_LAYER)->views[0];
+    model_add_tensor(model, tensor_describe(T_OUTPUT, NO_LAYER, false, &model->hp), 1)->views[0] = view;
+    model_sort(model);
+}
+
 void model_prune(struct model *model, const bool pruned[MAX_LAYERS])
 {
     struct hparams *hp = &model->hp;
-    int new_layer[MAX_LAYERS], layers = 0, kept = 0;
-    for (int layer = 0; layer < hp->layers; layer++) {
-        new_layer[layer] = layers;
-        hp->sliding[layers] = hp->sliding[layer];
-        layers += !pruned[layer];
+    int new_layer[MAX_LAYERS], layers = 0, predictors = 0, kept = 0;
+    for (int layer = 0; layer < hparams_all_layers(hp); layer++) {
+        new_layer[layer] = layers + predictors;
+        hp->kinds[layers + predictors] = hp->kinds[layer];
+        *(layer < hp->layers ? &layers : &predictors) += !pruned[layer];
     }
     hp->layers = layers;
+    hp->predictors = predictors;
 
     for (int i = 0; i < model->tensor_count; i++) {
         struct tensor old = model->tensors[i];

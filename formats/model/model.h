@@ -19,8 +19,8 @@ struct tensor {
     bool is_bias;
     struct shape shape;
 
-    /* Equal slices that together hold the tensor: one in all, one for each expert or, where an expert folder was
-     * laid over the model, one for each part of each expert. */
+    /* Equal slices that together hold the tensor: one in all, one for each head or expert or, where an expert folder
+     * was laid over the model, one for each part of each expert. */
     struct view *views;
     int view_count;
 };
@@ -56,6 +56,7 @@ struct model {
     struct store store;
     struct linear *linears;
     int linear_count;
+    bool has_gguf_adapter; /* then the linear layers lack its updates */
 };
 
 /* Fills in the name, role, layer and shape; the views are left to the caller. */
@@ -81,9 +82,14 @@ static inline const char *tensor_type_name(const struct tensor *tensor)
     return view_type_name(tensor->views);
 }
 
+static inline bool tensor_is_experts(const struct tensor *tensor)
+{
+    return role_traits[tensor->role].per_expert && !tensor->is_bias;
+}
+
 static inline int tensor_parts(const struct tensor *tensor)
 {
-    return role_traits[tensor->role].per_expert ? tensor->view_count / (int)tensor->shape.dims[2] : 1;
+    return tensor_is_experts(tensor) ? tensor->view_count / (int)tensor->shape.dims[2] : 1;
 }
 
 /* Where a view starts in its tensor. */
@@ -102,7 +108,13 @@ void model_index(struct model *model);
 /* Orders the tensors by layer and then name, as llama.cpp's tools do, and indexes them. */
 void model_sort(struct model *model);
 
-/* Removes the layers marked in `pruned` and renumbers the rest. */
+/* Multiplies the tensors of a role, in every layer. */
+void model_scale_role(struct model *model, enum role role, float ratio);
+
+/* Gives a model with a tied head a head of its own, with the same values. */
+void model_untie(struct model *model);
+
+/* Removes the layers, predictors too, marked in `pruned` and renumbers the rest. */
 void model_prune(struct model *model, const bool pruned[MAX_LAYERS]);
 
 /* These return NULL for a tensor that the model does not have. */

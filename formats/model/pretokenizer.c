@@ -28,6 +28,13 @@
 #define DEEPSEEK3(lead, symbol) \
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|" lead "?[\\p{L}\\p{M}]+| ?" symbol "+[\\r\\n]*|" SPACES
 
+/* llama.cpp has its own list of Han characters, keeps camelCase whole, and does not count marks as letters. */
+#define HAN \
+    "\\x{3400}-\\x{4DBF}\\x{4E00}-\\x{9FFF}\\x{F900}-\\x{FAFF}\\x{20000}-\\x{2A6DF}\\x{2A700}-\\x{2EBEF}\\x{2F800}-\\x{2FA1F}"
+#define KIMI_UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define KIMI_LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define KIMI(han, words) "[" han "]+|" words CONTRACTION "?|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" SPACES
+
 #define DEEPSEEK_LETTERS \
     "A-Za-z\\x{B5}\\x{C0}-\\x{D6}\\x{D8}-\\x{F6}\\x{F8}-\\x{1BA}\\x{1BC}-\\x{1BF}\\x{1C4}-\\x{293}" \
     "\\x{295}-\\x{2AF}\\x{370}-\\x{373}\\x{376}\\x{377}\\x{37B}-\\x{37D}\\x{37F}\\x{386}\\x{388}-\\x{38A}\\x{38C}" \
@@ -54,6 +61,9 @@ static const struct pretokenizer pretokenizers[] = {
         {CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES}}},
     {"gpt-4o|llama4|minimax-m2|kanana2", false, false, {CASED_STEP(CONTRACTION "?", "\\p{N}{1,3}")}},
     {"tekken", true, true, {CASED_STEP("", "\\p{N}")}},
+    {"kimi-k2", false, false, {
+        {KIMI("\\p{Han}", LEAD KIMI_UPPER "*" KIMI_LOWER "+" CONTRACTION "?|" LEAD KIMI_UPPER "+" KIMI_LOWER "*"),
+         KIMI(HAN, LEAD "[^\\P{L}" HAN "]+")}}},
     {"deepseek-v3|hunyuan-dense", false, false, {
         {"\\p{N}{1,3}"},
         {"[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{309F}\\x{30A0}-\\x{30FF}]+"},

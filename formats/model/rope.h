@@ -28,6 +28,8 @@ struct rope {
     float beta_fast, beta_slow; /* YaRN's ramp */
     bool truncate;
 
+    int32_t sections[4]; /* the pairs that follow each axis of an image; text ignores them */
+
     enum rope_tables tables;
     float divisors[2][MAX_HEAD_SIZE / 2];
 };

@@ -76,7 +76,8 @@ const struct view *view_root(const struct view *view)
 bool view_is_scattered(const struct view *view)
 {
     enum packed_layout layout = view->packed ? view->packed->format.layout : LAYOUT_ROWS;
-    return view->transposed_stride || (layout != LAYOUT_ROWS && layout != LAYOUT_AMX);
+    return view->transposed_stride || (view->derive && view->type == TYPE_F32) ||
+           (layout != LAYOUT_ROWS && layout != LAYOUT_AMX);
 }
 
 const char *view_type_name(const struct view *view)

@@ -56,7 +56,7 @@ bool view_read_values(const struct view *view, int64_t first, int64_t count, flo
 /* The view that is not derived, and from which this one is. */
 const struct view *view_root(const struct view *view);
 
-/* Whether a row's values lie apart in the file, so that many rows are better read at once. */
+/* Whether many rows are better read at once: a row's values lie apart in the file, or are computed. */
 bool view_is_scattered(const struct view *view);
 
 /* As files name it. */

@@ -9,31 +9,17 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, llm_compressor, run, tool
+from deepseek_case import save_deepseek_v3
+from family_cases import FAMILIES, save_family
+from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, Timing, llm_compressor, run, time_once, tool
 from standard_case import standard_case
-
-
-@dataclass
-class Timing:
-    seconds: float
-    megabytes: float
 
 
 def warm(path):
     for file in [path] if path.is_file() else path.glob("*.safetensors"):
         run("dd", f"if={file}", "of=/dev/null", "bs=8M")
-
-
-def time_once(command):
-    """GNU time starts the command, since a child of this large process would inherit its resident size."""
-    os.sync()
-    started = time.perf_counter()
-    done = run("time", "--format", "\n%M", *command)
-    return Timing(time.perf_counter() - started, int(done.stderr.split()[-1]) * 1024 / 1e6)
 
 
 def forced(options):
@@ -171,6 +157,47 @@ class Bench:
         self.measure(f"ingot-perplexity {name}", packed, *command)
         shutil.rmtree(packed)
 
+    def deepseek(self):
+        print("DeepSeek-V3's shapes, in FP8:")
+        whole, layer, model = self.scratch / "whole", self.scratch / "layer", self.scratch / "layer.gguf"
+        save_deepseek_v3(whole)
+        for target in ["Q4_K_M", "AMXINT4", "W4A16"]:
+            command = [*self.ours("quantize"), "--dry-run", whole, target]
+            plan = self.measure(f"ingot-quantize --dry-run {target}", whole / "config.json", *command)
+            self.compare(f"{target} planning time, s", plan.seconds, high=2)
+        shutil.rmtree(whole)
+
+        save_deepseek_v3(layer, one_moe_layer=True)
+        for target, out in [("AMXINT4", self.folder), ("Q4_K_M", self.out)]:
+            command = [*self.ours("quantize"), layer, out, target]
+            timing = self.measure(f"ingot-quantize {target}, one MoE layer", layer, *command, slow=True)
+            self.compare(f"{target} memory, MB", timing.megabytes, high=512)
+        self.out.replace(model)
+        for label, path in [("FP8", layer), ("Q4_K_M", model)]:
+            command = [*self.ours("perplexity"), "-m", path, "-f", WIKI, "--chunks", 2]
+            timing = self.measure(f"ingot-perplexity {label}, 2 chunks", path, *command, slow=True)
+            self.compare(f"{label} perplexity memory, MB", timing.megabytes, high=2000)
+        shutil.rmtree(layer)
+        for name in self.peers:
+            command = [self.peer(name, "perplexity"), "-m", model, "-f", WIKI, "--chunks", 2, "-t", self.threads]
+            self.measure_peer(f"{name} perplexity Q4_K_M, 2 chunks", model, *command, slow=True)
+        model.unlink()
+
+    def families(self):
+        """A few layers of each kind of mixer, at published sizes."""
+        for name, (family, settings) in FAMILIES.items():
+            print(f"{name}:")
+            folder, model = self.scratch / "family", self.scratch / "family.gguf"
+            save_family(folder, family, settings)
+            run(*self.ours("convert"), "--force", folder, model)
+            self.quantize(model, "Q4_K_M", [], judged=False)
+            self.measure(
+                "ingot-quantize from the checkpoint", folder, *self.ours("quantize"), folder, self.out, "Q4_K_M"
+            )
+            self.out.replace(model)
+            self.perplexity(model, "Q4_K_M", judged=False)
+            shutil.rmtree(folder)
+
     def depth(self):
         """Memory must not grow with the number of layers."""
         print("standard, with 2 and with 6 layers:")
@@ -191,7 +218,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-cpp", type=Path)
     parser.add_argument("--ik", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["standard", "folders", "depth", *REAL_MODELS])
+    parser.add_argument(
+        "--cases", nargs="+", default=["standard", "folders", "depth", "deepseek", "families", *REAL_MODELS]
+    )
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -204,7 +233,7 @@ def main():
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))
-        special = {"depth": bench.depth, "folders": bench.folders}
+        special = {name: getattr(bench, name) for name in ["depth", "folders", "deepseek", "families"]}
         for case in options.cases:
             special[case]() if case in special else bench.model(case)
     print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")

@@ -133,8 +133,8 @@ static void run(const struct model *model, enum isa isa)
     for (int32_t *ids; (ids = read_record(&size)); free(ids)) {
         int64_t length = size / (int64_t)sizeof *ids;
         struct error err;
-        float *logits = all_logits(model, isa, model_is_quantized(model) ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT, ids,
-                                   length, &err);
+        float *logits = all_logits(model, isa, model_is_quantized(model) ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT,
+                                   LATENT_CHEAPER, ids, length, &err);
         require(logits != NULL, err.text);
         write_record(logits, (size_t)(length * model->hp.vocab) * sizeof *logits);
         free(logits);

@@ -17,7 +17,7 @@ static void tokenize(const struct llama_vocab *vocab)
     }
 }
 
-static void run(struct llama_model *model, const llama_token *ids, int32_t length)
+static void run(struct llama_model *model, struct llama_adapter_lora *adapter, const llama_token *ids, int32_t length)
 {
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx = params.n_batch = params.n_ubatch = (uint32_t)length;
@@ -26,6 +26,7 @@ static void run(struct llama_model *model, const llama_token *ids, int32_t lengt
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     struct llama_context *context = llama_init_from_model(model, params);
     require(context != NULL, "cannot create a context");
+    require(!adapter || llama_set_adapters_lora(context, &adapter, 1, &(float){1}) == 0, "cannot apply the adapter");
 
     struct llama_batch batch = llama_batch_init(length, 0, 1);
     batch.n_tokens = length;
@@ -45,7 +46,7 @@ static void run(struct llama_model *model, const llama_token *ids, int32_t lengt
 
 int main(int argc, char **argv)
 {
-    require(argc == 3, "expected a mode and a model");
+    require(argc == 3 || argc == 4, "expected a mode, a model and perhaps an adapter");
     llama_backend_init();
     struct llama_model_params params = llama_model_default_params();
     params.vocab_only = strcmp(argv[1], "tokens") == 0;
@@ -53,12 +54,15 @@ int main(int argc, char **argv)
     struct llama_model *model = llama_model_load_from_file(argv[2], params);
     require(model != NULL, "cannot load the model");
 
+    struct llama_adapter_lora *adapter = argc == 4 ? llama_adapter_lora_init(model, argv[3]) : NULL;
+    require(argc == 3 || adapter, "cannot load the adapter");
+
     uint32_t size;
     if (params.vocab_only)
         tokenize(llama_model_get_vocab(model));
     else
         for (llama_token *ids; (ids = read_record(&size)); free(ids))
-            run(model, ids, (int32_t)(size / sizeof *ids));
+            run(model, adapter, ids, (int32_t)(size / sizeof *ids));
     llama_model_free(model);
     return 0;
 }

@@ -19,15 +19,32 @@ FAMILIES = {
     "Qwen3Moe": WIDE | EXPERTS | {"moe_intermediate_size": 128, "norm_topk_prob": True},
     "Mixtral": WIDE | EXPERTS,
 }
+LATENT = {"kv_lora_rank": 128, "q_lora_rank": 128, "qk_nope_head_dim": 128, "qk_rope_head_dim": 128, "v_head_dim": 64}
+WIDE_EXPERTS = {"moe_intermediate_size": 128, "num_experts_per_tok": 4}
+ROUTED = WIDE_EXPERTS | {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1}
+GATED = WIDE_EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 128}
+DELTA = {"num_hidden_layers": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+LATER_FAMILIES = {
+    "DeepseekV3": WIDE | LATENT | ROUTED | {"num_key_value_heads": 4, "head_dim": 128, "rms_norm_eps": 1e-6},
+    "Glm4Moe": WIDE | ROUTED,
+    "Qwen2Moe": WIDE | GATED,
+    "Qwen3Next": WIDE | GATED | DELTA,
+    "Qwen3_5MoeText": WIDE | GATED | DELTA,
+    "MiniMaxM2": WIDE | EXPERTS,
+    "Phi3": WIDE,
+    "Gemma3Text": WIDE | {"layer_types": ["sliding_attention", "full_attention"]},
+    "Mpt": {"d_model": 256, "n_heads": 4, "n_layers": 2},
+}
 
 
-def their_logits(folder):
+def their_logits(folder, **options):
     model, info = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **options
     )
     assert not info["missing_keys"]
+    torch.nn.Module.float(model)  # MXFP4 is expanded to BF16, and the model's own method refuses
     with torch.no_grad():
-        return model(torch.tensor([IDS])).logits[0].numpy()
+        return model(torch.tensor([IDS]), use_cache=False).logits[0].numpy()
 
 
 def exact_logits(folder, scratch):
@@ -54,6 +71,46 @@ def test_transformers_agrees_on_our_checkpoints(family, arguments, loss, tmp_pat
     assert relative_error(exact_logits(tmp_path / "out", tmp_path), theirs) < (1e-2 if "FP8" in arguments else 1e-4)
     assert relative_error(logits("ingot", tmp_path / "out", IDS), theirs) < 1e-2  # with 16-bit activations
     assert 1e-3 < relative_error(theirs, logits("ingot", tmp_path / "in", IDS)) < loss
+
+
+@pytest.mark.parametrize("family", LATER_FAMILIES)
+def test_other_families_as_w4a16_and_from_fp8(family, tmp_path):
+    build(family, tmp_path / "in", LATER_FAMILIES[family])
+    ingot("quantize", tmp_path / "in", tmp_path / "out", "W4A16")
+    assert relative_error(exact_logits(tmp_path / "out", tmp_path), their_logits(tmp_path / "out")) < 1e-3
+
+    ingot("quantize", tmp_path / "in", tmp_path / "fp8", "FP8")
+    ingot("quantize", tmp_path / "fp8", tmp_path / "model.gguf", "Q8_0")
+    expected = exact_logits(tmp_path / "fp8", tmp_path)
+    assert 1e-3 < relative_error(expected, logits("ingot", tmp_path / "in", IDS)) < 0.3
+    ours, theirs = (
+        relative_error(logits(which, tmp_path / "model.gguf", IDS), expected) for which in ["ingot", "llama"]
+    )
+    assert ours < 1.5 * theirs < 0.2
+
+
+def test_gpt_oss_keeps_its_mxfp4(tmp_path):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64, "rope_theta": 500.0}
+    build("GptOss", tmp_path, WIDE | EXPERTS | {"intermediate_size": 96, "rope_parameters": yarn})
+    tensors = load_file(tmp_path / "model.safetensors")
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, columns, rows = tensors.pop(name).shape
+        tensors[name + "_blocks"] = torch.randint(0, 256, (experts, rows, columns // 32, 16), dtype=torch.uint8)
+        tensors[name + "_scales"] = torch.randint(119, 123, (experts, rows, columns // 32)).byte()
+    save_file(tensors, tmp_path / "model.safetensors")
+    config = json.loads((tmp_path / "config.json").read_text()) | {"quantization_config": {"quant_method": "mxfp4"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    expected = their_logits(tmp_path, quantization_config=transformers.Mxfp4Config(dequantize=True))
+    assert relative_error(exact_logits(tmp_path, tmp_path), expected) < 1e-4
+    for command, *arguments in [["convert", "--outtype", "f32"], ["quantize", "Q8_0"]]:
+        ingot(command, "--force", tmp_path, tmp_path / "model.gguf", *arguments)
+        for tensor in ingot("inspect", tmp_path / "model.gguf", "--against", tmp_path)["tensors"]:
+            assert "exps.weight" not in tensor["name"] or (tensor["type"], tensor["error"]) == ("MXFP4", 0)
+        assert relative_error(logits("llama", tmp_path / "model.gguf", IDS), expected) < 0.05
+    for refused, reason in [("W4A16", "no server loads gpt-oss"), ("GPTQ_INT4", "plain SiLU")]:
+        with pytest.raises(RuntimeError, match=reason):
+            ingot("quantize", tmp_path, tmp_path / "out", refused)
 
 
 @pytest.mark.parametrize("family", ["Qwen3Moe", "Mixtral"])

@@ -1,11 +1,13 @@
 """Token ids: ours against llama.cpp, the tokenizers and sentencepiece libraries, and llama.cpp's own vectors."""
 
+import base64
 import io
 import json
 import random
 
 import pytest
 import sentencepiece
+import tiktoken
 from harness import SAMPLE, SHARED, ingot, tokens
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
@@ -149,6 +151,30 @@ def test_pre_tokenizer_is_chosen_by_structure(name, byte_level, tmp_path):
 def test_named_pre_tokenizer(name, byte_level, tmp_path):
     (tmp_path / "tokenizer.json").write_text(byte_level)
     assert ingot("inspect", convert(tmp_path, "--tokenizer-pre", name), "--key", "tokenizer.ggml.pre") == name
+
+
+def test_tiktoken(byte_level, tmp_path):
+    upper, lower = (letters[:-1] + r"&&[^\p{Han}]]" for letters in [UPPER, LOWER])
+    words = f"{LEAD}{upper}*{lower}+{CONTRACTION}?|{LEAD}{upper}+{lower}*{CONTRACTION}?"
+    pattern = rf"[\p{{Han}}]+|{words}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = [byte for byte in range(256) if byte not in printable]
+    byte_of = {chr(byte): byte for byte in printable} | {chr(256 + i): byte for i, byte in enumerate(others)}
+    ranks = {bytes(map(byte_of.get, text)): rank for text, rank in json.loads(byte_level)["model"]["vocab"].items()}
+    lines = [b"%s %d\r\n" % (base64.b64encode(token), ranks[token]) for token in sorted(ranks, key=ranks.get)]
+    (tmp_path / "tiktoken.model").write_bytes(b"".join(lines))
+    named = {str(len(ranks) + 1): {"content": "[EOS]", "special": True}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": named, "eos_token": "[EOS]"}))
+    with pytest.raises(RuntimeError, match="split pattern"):
+        convert(tmp_path)
+
+    (tmp_path / "tokenization_kimi.py").write_text(pattern)
+    metadata = ingot("inspect", convert(tmp_path))["metadata"]
+    assert metadata["tokenizer.ggml.eos_token_id"] == len(ranks) + 1
+    assert metadata["tokenizer.ggml.tokens"][len(ranks)] == f"<|reserved_token_{len(ranks)}|>"
+    encoding = tiktoken.Encoding("kimi", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    texts = mixtures([f"{part} " for part in FRAGMENTS if part not in ["camelCase", "we'Re", "'\u017f", "ΑΒγ"]])
+    assert tokens("ingot", tmp_path, texts) == [encoding.encode(text.decode()) for text in texts]
 
 
 def test_sentencepiece_model(sentencepiece_model, tmp_path):

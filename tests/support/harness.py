@@ -5,6 +5,8 @@ import os
 import struct
 import subprocess
 import sys
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,20 @@ def run(*command, stdin=b""):
     if done.returncode:
         raise RuntimeError(f"{command} exited {done.returncode}:\n{done.stderr.decode(errors='replace')[-3000:]}")
     return done
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+def time_once(command):
+    """GNU time starts the command, since a child of this large process would inherit its resident size."""
+    os.sync()
+    started = time.perf_counter()
+    done = run("time", "--format", "\n%M", *command)
+    return Timing(time.perf_counter() - started, int(done.stderr.split()[-1]) * 1024 / 1e6)
 
 
 def tool(name):

@@ -1,13 +1,14 @@
 #include "tests/support/logits.h"
 
-float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, const int32_t *ids,
-                  int64_t length, struct error *err)
+float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, enum latent_form form,
+                  const int32_t *ids, int64_t length, struct error *err)
 {
     struct engine engine = engine_open(cpu_backend_open(isa));
     const struct backend_ops *ops = engine.backend->ops;
     struct pass pass = {0};
     struct matrix out;
     bool ok = pass_open(&pass, &engine, model, arithmetic, length, err) && pass_embed(&pass, ids, 1, err);
+    pass.latent_form = form;
     for (int layer = 0; ok && layer < model->hp.layers; layer++)
         ok = pass_attention(&pass, layer, pass.live, err) && pass_ffn(&pass, layer, err);
     ok = ok && pass_finish(&pass, err) &&

@@ -5,7 +5,7 @@
 #include "engine/forward.h"
 
 /* The logits at every position of one sequence, or NULL. The caller frees them. */
-float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, const int32_t *ids,
-                  int64_t length, struct error *err);
+float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, enum latent_form form,
+                  const int32_t *ids, int64_t length, struct error *err);
 
 #endif

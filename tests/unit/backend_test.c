@@ -152,7 +152,7 @@ static void check_attention(int head_size, int64_t length, int64_t first_query, 
     for (enum isa isa = 0; isa <= isa_best(); isa++) {
         struct backend *backend = cpu_backend_open(isa);
         struct error err;
-        attention.queries = dense(rows, width, 1);
+        attention.out = attention.queries = dense(rows, width, 1);
         assert_true(backend->ops->attend(backend, &attention, &err));
         assert_true(relative_error(attention.queries.data, expected.data, rows * width) < 1e-5);
         free(attention.queries.data);

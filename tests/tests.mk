@@ -51,10 +51,15 @@ $(BUILD)/tests/llama_probe: tests/interop/llama_probe.c tests/interop/probe_io.h
 	$(CC) $(CFLAGS) -Wall -Wextra -I. -idirafter $(ORACLES)/include -o $@ $< $(ORACLES)/lib/libllama.so \
 	    -Wl,-rpath,$(ORACLES)/lib -Wl,--allow-shlib-undefined
 
+$(BUILD)/tests/native_probe: tests/interop/llama_probe.c tests/interop/probe_io.h $(LLAMA_CPP)/build/bin/libllama.so
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -I. -I$(LLAMA_CPP)/include -I$(LLAMA_CPP)/ggml/include -o $@ $< $(LLAMA_CPP)/build/bin/libllama.so \
+	    -Wl,-rpath,$(abspath $(LLAMA_CPP))/build/bin
+
 interop: $(TOOLS) $(PROBES) oracles
 	$(PYTHON) -m pytest tests/interop $(ARGS)
 
-acceptance: $(TOOLS) $(PROBES) $(LLM_COMPRESSOR)/installed
+acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed
 	INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
 bench: $(TOOLS) $(LLM_COMPRESSOR)/installed

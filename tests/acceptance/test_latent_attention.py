@@ -1,13 +1,12 @@
 """Latent attention over long texts, and its indexer beside a llama.cpp that runs one."""
 
 import os
-import re
-from pathlib import Path
 
+import numpy as np
 import pytest
 from cases import CONVERTIBLE, SPARSE
-from checkpoints import build
-from harness import WIKI, ingot, run, time_once, tool
+from checkpoints import build, model_logits
+from harness import WIKI, ingot, logits, relative_error, time_once, tool
 
 NATIVE = os.environ.get("INGOT_LLAMA_CPP")
 
@@ -25,18 +24,9 @@ def test_memory_is_linear_in_the_length(tmp_path):
 @pytest.mark.parametrize("case", SPARSE)
 def test_llama_cpp_runs_the_indexer_as_we_do(case, tmp_path):
     family, settings = SPARSE[case]
-    sizes = {"index_head_dim": 128, "index_n_heads": 32, "qk_rope_head_dim": 64, "index_topk": 24}
-    build(family, tmp_path, settings | sizes)
-    gguf, dense = tmp_path / "model.gguf", tmp_path / "dense.gguf"
-    ingot("convert", tmp_path, gguf, "--outtype", "f32")
-    architecture = ingot("inspect", gguf, "--key", "general.architecture")
-    ingot("convert", gguf, dense, "--override-kv", f"{architecture}.attention.indexer.top_k=int:256")
-
-    scoring = ["-f", WIKI, "-c", 256, "--chunks", 4]
-    printed = run(
-        Path(NATIVE) / "build/bin/llama-perplexity", "-m", gguf, *scoring, "-ctk", "f32", "-ctv", "f32"
-    ).stderr
-    theirs = float(re.search(rb"Final estimate: PPL = ([\d.]+)", printed)[1])
-    ours, without = (ingot("perplexity", "-m", model, *scoring)["ppl"] for model in [tmp_path, dense])
-    print(f"\n{case}: perplexity {ours:.2f}, llama.cpp's {theirs:.2f}, without the indexer {without:.2f}")
-    assert abs(ours - theirs) < 0.1 * abs(ours - without)
+    sizes = {"index_head_dim": 128, "index_n_heads": 32, "qk_rope_head_dim": 64}
+    ids = np.random.default_rng(3).integers(0, 1024, 150).tolist()
+    expected = model_logits(build(family, tmp_path, settings | sizes), ids)
+    ingot("convert", tmp_path, tmp_path / "model.gguf", "--outtype", "f32")
+    for which in ["ingot", "native"]:
+        assert relative_error(logits(which, tmp_path / "model.gguf", ids), expected) < 1e-4, which

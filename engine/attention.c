@@ -18,7 +18,7 @@ static bool project(struct pass *pass, const struct mixing *mixing, const struct
                     struct matrix gates, struct error *err)
 {
     int64_t width = attention->queries.columns, size = gates.columns ? attention->head_size : width;
-    int count = 0, pieces = (int)((width + gates.columns) / size);
+    int count = 0, pieces = gates.columns ? 2 * pass->model->hp.heads : 1;
     struct product *products = alloc_zeroed((size_t)pieces + 2, sizeof *products);
     for (; count < pieces; count++) {
         struct matrix out = matrix_columns(count % 2 ? gates : attention->queries, count / 2 * size, size);

@@ -22,6 +22,7 @@ static void keep_best_groups(const struct hparams *hp, float *merits)
 {
     const struct router *router = &hp->router;
     int size = hp->experts / router->groups;
+    assert(size > 0);
     float worths[MAX_EXPERTS];
     struct choice best[MAX_EXPERTS] = {0};
     bool kept[MAX_EXPERTS] = {0};
@@ -40,7 +41,7 @@ static void choose_for_token(const struct hparams *hp, const float *logits, cons
 {
     const struct router *router = &hp->router;
     bool softmax = router->gating == GATING_SOFTMAX;
-    float scores[MAX_EXPERTS], merits[MAX_EXPERTS], largest = -INFINITY, sum = 0, chosen_sum = 0;
+    float scores[MAX_EXPERTS], merits[MAX_EXPERTS] = {0}, largest = -INFINITY, sum = 0, chosen_sum = 0;
     for (int expert = 0; expert < hp->experts; expert++)
         largest = MAX(largest, logits[expert]);
     for (int expert = 0; expert < hp->experts; expert++)

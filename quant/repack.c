@@ -45,7 +45,7 @@ void repack_run(const struct codec *codec, enum type from, const uint8_t *stored
     uint8_t zero = (uint8_t)grid->zero;
     bool fits = true;
     for (int64_t at = 0; at < count; at += MAX_BLOCK) {
-        int8_t levels[MAX_BLOCK];
+        int8_t levels[MAX_BLOCK] = {0};
         float own_steps[MAX_GROUPS];
         int64_t size = MIN(MAX_BLOCK, count - at);
         unpack_levels(codec, from, stored + type_bytes(from, at), size, levels, own_steps);
@@ -65,8 +65,9 @@ void repack_run(const struct codec *codec, enum type from, const uint8_t *stored
 
 INLINE void pack_blocks(enum type to, const uint8_t *codes, const float *steps, int64_t count, uint8_t *out)
 {
+    static const uint8_t no_scales[MAX_BLOCK];
     for (int64_t block = 0; block < count / 32; block++)
-        planar_pack(to, (uint16_t[2]){f16_narrow(steps[block])}, NULL, codes + 32 * block,
+        planar_pack(to, (uint16_t[2]){f16_narrow(steps[block])}, no_scales, codes + 32 * block,
                     out + block * type_traits[to].bytes);
 }
 

@@ -75,12 +75,13 @@ static bool read_shared_indexers(const json_t *config, struct hparams *hp, struc
 {
     bool listed;
     struct span pattern = json_span(json_member(config, "index_topk_pattern"));
-    json_int_t period = MAX(first_integer(config, "index_topk_freq", 1), 1);
+    json_int_t period = first_integer(config, "index_topk_freq", 1);
     json_int_t offset = first_integer(config, "index_skip_topk_offset", 2);
     if (!read_list(config, "indexer_types", "shared", "full", LAYER_SHARES_INDEX, hp, &listed, err))
         return false;
     for (int layer = 0; !listed && layer < hp->layers; layer++)
-        if ((size_t)layer < pattern.size ? pattern.data[layer] == 'S' : MAX(layer - offset + 1, 0) % period != 0)
+        if ((size_t)layer < pattern.size ? pattern.data[layer] == 'S'
+                                         : period > 1 && MAX(layer - offset + 1, 0) % period)
             hp->kinds[layer] |= LAYER_SHARES_INDEX;
     return true;
 }

@@ -36,7 +36,7 @@ static bool parse(char *text, struct ranks *ranks, struct error *err)
     for (char *line; (line = strsep(&text, "\r\n"));) {
         if (!*line)
             continue;
-        char *space = strchr(line, ' '), *end = NULL;
+        char *space = strchr(line, ' '), *end = line;
         long rank = space ? strtol(space, &end, 10) : -1;
         struct span token = {line, space ? decode_base64(line, (size_t)(space - line)) : 0};
         if (rank != ranks->count || *end || !token.size || token.size > MAX_TOKEN_BYTES ||

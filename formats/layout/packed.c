@@ -106,7 +106,7 @@ static void get_gptq(struct packed_shape shape, const uint8_t *array, uint8_t *c
     int per_word = 32 / shape.format->bits;
     EACH_RUN(shape)
     {
-        uint8_t run[RUN_COLUMNS];
+        uint8_t run[RUN_COLUMNS] = {0};
         int64_t count = MIN(RUN_COLUMNS, shape.columns - column), words = count / per_word;
         const uint8_t *from = array + 4 * (column / per_word * shape.rows + row);
         for (int64_t i = 0; i < words; i++)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from deepseek_case import save_deepseek_v3
 from family_cases import FAMILIES, save_family
-from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, download, Timing, llm_compressor, run, time_once, tool
+from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, Timing, download, llm_compressor, run, time_once, tool
 from standard_case import standard_case
 
 

@@ -19,7 +19,13 @@ MIXES = (
 DECODED_ONLY = "IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0".split()
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4}
-WIDE_LATENT = {"num_hidden_layers": 8, "kv_lora_rank": 256, "q_lora_rank": 256, "qk_nope_head_dim": 32, "v_head_dim": 64}
+WIDE_LATENT = {
+    "num_hidden_layers": 8,
+    "kv_lora_rank": 256,
+    "q_lora_rank": 256,
+    "qk_nope_head_dim": 32,
+    "v_head_dim": 64,
+}
 WIDE_GATED = {**GATED, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 96}
 LAYOUTS = {
     "dense-shared-kv": ("Llama", {**WIDE, "num_hidden_layers": 17, "num_key_value_heads": 1}),

@@ -27,7 +27,7 @@ static bool project(struct pass *pass, const struct mixing *mixing, const struct
     }
     products[count++] = projection(pass, T_K, mixing->layer, width, 0, attention->keys);
     products[count++] = projection(pass, T_V, mixing->layer, width + attention->keys.columns, 0, attention->values);
-    bool ok = OP(pass, multiply, &pass->engine->input, products, count, err);
+    bool ok = step_multiply(pass, &pass->engine->input, products, count, err);
     free(products);
     return ok;
 }

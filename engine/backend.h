@@ -61,6 +61,11 @@ struct product {
     struct matrix out;
     const int32_t *inputs; /* host memory: which row of the operand is input row t; if NULL, first_input + t */
     int64_t first_input, first_bias;
+
+    /* For observers. Backends ignore these. */
+    const struct tensor *tensor; /* the weights are its view number `view`; NULL if they are a rearranged form */
+    int view;
+    const float *gates; /* an expert's: the routing weight of each input row */
 };
 
 struct norm {

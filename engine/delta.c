@@ -35,7 +35,7 @@ bool mix_by_delta_rule(struct pass *pass, struct mixing *mixing, struct error *e
                    : (struct product){0},
     };
     products[0].inputs = mixing->rows;
-    if (!OP(pass, multiply, &pass->engine->input, products, 3 + rule.tiled, err) || !OP(pass, delta, &rule, err))
+    if (!step_multiply(pass, &pass->engine->input, products, 3 + rule.tiled, err) || !OP(pass, delta, &rule, err))
         return false;
 
     if (mixing->kept.count < pass->length)

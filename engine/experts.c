@@ -24,7 +24,7 @@ bool step_route(struct pass *pass, int layer, struct routing *routing, struct er
     if (!OP(pass, reserve, &pass->engine->wide, pass->hidden.rows, hp->experts, &logits, err))
         return false;
     struct product product = step_product(pass, T_ROUTER, layer, logits);
-    if (!OP(pass, multiply, &pass->engine->input, &product, 1, err))
+    if (!step_multiply(pass, &pass->engine->input, &product, 1, err))
         return false;
 
     const struct tensor *biases = model_weight(pass->model, T_SCORE_BIAS, layer);
@@ -55,6 +55,9 @@ static int list_products(const struct pass *pass, struct batch batch, enum role 
                 .out = matrix_rows(out, first, tokens),
                 .inputs = role == T_EXP_DOWN ? NULL : batch.routing->tokens + starts[expert],
                 .first_input = first,
+                .tensor = tensor,
+                .view = expert * tensor_parts(tensor) + part,
+                .gates = batch.routing->weights + starts[expert],
             };
     }
     return count;
@@ -102,7 +105,7 @@ static bool run_part(struct pass *pass, struct batch batch, int part, int64_t wi
     struct matrix gate = matrix_columns(all, 0, width), up = matrix_columns(all, width, width);
     int count = list_products(pass, batch, T_EXP_GATE, part, gate, batch.products);
     count += list_products(pass, batch, T_EXP_UP, part, up, batch.products + count);
-    if (!OP(pass, multiply, &engine->input, batch.products, count, err))
+    if (!step_multiply(pass, &engine->input, batch.products, count, err))
         return false;
     round_if_kt(pass, batch, all);
     OP(pass, activate, pass->model->hp.activation, gate, up);
@@ -110,7 +113,7 @@ static bool run_part(struct pass *pass, struct batch batch, int part, int64_t wi
 
     operand_set(&engine->inner, gate, pass->arithmetic);
     count = list_products(pass, batch, T_EXP_DOWN, part, results, batch.products);
-    if (!OP(pass, multiply, &engine->inner, batch.products, count, err))
+    if (!step_multiply(pass, &engine->inner, batch.products, count, err))
         return false;
     round_if_kt(pass, batch, results);
     add_results(pass, batch, results);

@@ -17,7 +17,7 @@ static bool widen(struct pass *pass, int layer, enum role gate, enum role up, st
     struct matrix linear = all.columns > width ? matrix_columns(all, width, width) : (struct matrix){0};
     struct product products[] = {step_product(pass, apart ? gate : up, layer, matrix_columns(all, 0, rows)),
                                  step_product(pass, up, layer, linear)};
-    if (!OP(pass, multiply, &pass->engine->input, products, apart ? 2 : 1, err))
+    if (!step_multiply(pass, &pass->engine->input, products, apart ? 2 : 1, err))
         return false;
     OP(pass, activate, pass->model->hp.activation, *activated, linear);
     return true;
@@ -31,7 +31,7 @@ static bool add_weighted(struct pass *pass, int layer, struct matrix update, str
     if (!OP(pass, reserve, &pass->engine->wide, tokens, 1, &logits, err))
         return false;
     struct product product = step_product(pass, T_SHARED_WEIGHT, layer, logits);
-    if (!OP(pass, multiply, &pass->engine->input, &product, 1, err))
+    if (!step_multiply(pass, &pass->engine->input, &product, 1, err))
         return false;
     float *weights = alloc_zeroed((size_t)tokens, sizeof *weights);
     int32_t *rows = alloc_zeroed((size_t)tokens + 1, sizeof *rows);

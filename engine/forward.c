@@ -119,8 +119,14 @@ bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err)
 
 struct product step_product(const struct pass *pass, enum role role, int layer, struct matrix out)
 {
-    return (struct product){model_weight(pass->model, role, layer)->views, model_bias(pass->model, role, layer),
-                            .out = out};
+    const struct tensor *tensor = model_weight(pass->model, role, layer);
+    return (struct product){tensor->views, model_bias(pass->model, role, layer), .out = out, .tensor = tensor};
+}
+
+bool step_multiply(struct pass *pass, struct operand *input, struct product *products, int count, struct error *err)
+{
+    return pass->observer ? pass->observer->multiply(pass->observer, pass, input, products, count, err)
+                          : OP(pass, multiply, input, products, count, err);
 }
 
 bool step_project(struct pass *pass, struct matrix inner, enum role role, int layer, struct matrix *update,
@@ -130,7 +136,7 @@ bool step_project(struct pass *pass, struct matrix inner, enum role role, int la
         return false;
     struct product product = step_product(pass, role, layer, *update);
     operand_set(&pass->engine->inner, inner, pass->arithmetic);
-    return OP(pass, multiply, &pass->engine->inner, &product, 1, err);
+    return step_multiply(pass, &pass->engine->inner, &product, 1, err);
 }
 
 bool step_end(struct pass *pass, struct matrix inner, enum role role, enum role norm, int layer, struct error *err)
@@ -188,8 +194,9 @@ bool pass_finish(struct pass *pass, struct error *err)
 
 bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err)
 {
-    struct product product = {model_head(pass->model)->views, .first_row = first_token, .out = out};
-    if (!OP(pass, multiply, &pass->head_input, &product, 1, err))
+    const struct tensor *head = model_head(pass->model);
+    struct product product = {head->views, .first_row = first_token, .out = out, .tensor = head};
+    if (!step_multiply(pass, &pass->head_input, &product, 1, err))
         return false;
     if (pass->model->hp.logit_cap != 0)
         OP(pass, limit, pass->model->hp.logit_cap, true, out);

@@ -29,6 +29,15 @@ struct positions {
  * queries and the results. The two are equal but for rounding. */
 enum latent_form { LATENT_CHEAPER, LATENT_EXPANDED, LATENT_ABSORBED };
 
+struct pass;
+
+/* Stands between a pass and its backend's `multiply`, which it calls itself, perhaps with other weights. The products
+ * of one call share their operand. A matrix may come in several products, and one of them has `first_row` 0. */
+struct observer {
+    bool (*multiply)(struct observer *observer, struct pass *pass, struct operand *input, struct product *products,
+                     int count, struct error *err);
+};
+
 /* One model's way through a wave. */
 struct pass {
     struct engine *engine;
@@ -38,6 +47,7 @@ struct pass {
     struct positions live;
     struct matrix hidden; /* the residual stream: the live positions of chunk 0, then of chunk 1... */
     enum latent_form latent_form;
+    struct observer *observer;    /* may be NULL; with one, latent attention takes the form that llama.cpp runs */
     struct matrix rope_tables[2]; /* the second is for sliding layers, if they have their own */
     struct key_mask chosen_keys;  /* by the last indexer */
     struct buffer hidden_memory, rope_memory[2];

@@ -33,16 +33,33 @@ static bool absorbing_is_cheaper(const struct pass *pass, struct positions kept)
            pass->length * matrices + pairs * (hp->head_size + hp->value_size);
 }
 
-/* A head's matrix from the latent to its values, or to the plain part of its keys. */
-static struct view from_latent(struct latent_step *step, int head, bool to_values)
+/* A head's product from the latent to its values, or to the plain part of its keys. */
+static struct product from_latent(struct latent_step *step, int head, bool to_values, struct matrix out)
 {
     const struct model *model = step->pass->model;
     int layer = step->mixing->layer, plain = model->hp.latent.plain, size = model->hp.value_size;
-    if (model->hp.latent.unsplit)
-        return view_slice(&step->views, model_weight(model, T_KV_B, layer)->views[0],
-                          head * (plain + size) + (to_values ? plain : 0), to_values ? size : plain);
-    return to_values ? model_weight(model, T_V_B, layer)->views[head]
-                     : view_transpose(&step->views, model_weight(model, T_K_B, layer)->views[head]);
+    if (model->hp.latent.unsplit) {
+        struct product product = step_product(step->pass, T_KV_B, layer, out);
+        product.first_row = head * (plain + size) + (to_values ? plain : 0);
+        return product;
+    }
+    const struct tensor *tensor = model_weight(model, to_values ? T_V_B : T_K_B, layer);
+    if (to_values)
+        return (struct product){&tensor->views[head], .out = out, .tensor = tensor, .view = head};
+    struct view turned = view_transpose(&step->views, tensor->views[head]);
+    return (struct product){arena_copy(&step->views, &turned, sizeof turned), .out = out};
+}
+
+/* And from the plain part of its queries to the latent. */
+static struct product to_latent(struct latent_step *step, int head, struct matrix out)
+{
+    const struct tensor *keys = model_weight(step->pass->model, T_K_B, step->mixing->layer);
+    if (keys)
+        return (struct product){&keys->views[head], .out = out, .tensor = keys, .view = head};
+    struct product product = from_latent(step, head, false, out);
+    struct view turned = view_transpose(&step->views, view_slice(&step->views, *product.weights, product.first_row,
+                                                                 step->pass->model->hp.latent.plain));
+    return (struct product){arena_copy(&step->views, &turned, sizeof turned), .out = out};
 }
 
 static struct matrix head_of(struct matrix heads, int64_t size, int head)
@@ -75,28 +92,25 @@ static bool attend_expanded(struct latent_step *step, struct matrix queries, str
     attention.values = matrix_columns(room, queries.columns, out.columns);
     attention.out = out;
 
-    struct view views[BATCH_HEADS][2];
     struct product products[2 * BATCH_HEADS];
     for (int head = 0; head < step->heads; head++) {
         struct matrix keys = head_of(attention.keys, hp->head_size, head);
-        views[head][0] = from_latent(step, step->first + head, false);
-        views[head][1] = from_latent(step, step->first + head, true);
-        products[2 * head] = (struct product){&views[head][0], .out = matrix_columns(keys, 0, latent->plain)};
+        products[2 * head] = from_latent(step, step->first + head, false, matrix_columns(keys, 0, latent->plain));
         products[2 * head + 1] =
-            (struct product){&views[head][1], .out = head_of(attention.values, hp->value_size, head)};
+            from_latent(step, step->first + head, true, head_of(attention.values, hp->value_size, head));
         OP(pass, copy, matrix_columns(step->latent, latent->rank, latent->rotary),
            matrix_columns(keys, latent->plain, latent->rotary));
     }
     if (step->first == 0)
         operand_set(&pass->engine->part, matrix_columns(step->latent, 0, latent->rank), pass->arithmetic);
-    return OP(pass, multiply, &pass->engine->part, products, 2 * step->heads, err) && OP(pass, attend, &attention, err);
+    return step_multiply(pass, &pass->engine->part, products, 2 * step->heads, err) &&
+           OP(pass, attend, &attention, err);
 }
 
-static bool multiply_head(struct pass *pass, struct matrix input, const struct view *weights, struct matrix out,
-                          struct error *err)
+static bool multiply_head(struct pass *pass, struct matrix input, struct product product, struct error *err)
 {
     operand_set(&pass->engine->part, input, pass->arithmetic);
-    return OP(pass, multiply, &pass->engine->part, &(struct product){weights, .out = out}, 1, err);
+    return step_multiply(pass, &pass->engine->part, &product, 1, err);
 }
 
 static bool attend_absorbed(struct latent_step *step, struct matrix queries, struct matrix room, struct matrix out,
@@ -105,7 +119,6 @@ static bool attend_absorbed(struct latent_step *step, struct matrix queries, str
     struct pass *pass = step->pass;
     const struct hparams *hp = &pass->model->hp;
     const struct latent *latent = &hp->latent;
-    const struct tensor *keys = model_weight(pass->model, T_K_B, step->mixing->layer);
     struct attention attention = attention_of(step, latent->rank + latent->rotary);
     room.rows = queries.rows;
     attention.queries = matrix_columns(room, 0, (int64_t)step->heads * attention.head_size);
@@ -117,19 +130,15 @@ static bool attend_absorbed(struct latent_step *step, struct matrix queries, str
     for (int head = 0; ok && head < step->heads; head++) {
         struct matrix query = head_of(queries, hp->head_size, head),
                       absorbed = head_of(attention.queries, attention.head_size, head);
-        struct view to_latent = keys ? keys->views[step->first + head]
-                                     : view_transpose(&step->views, from_latent(step, step->first + head, false));
         OP(pass, copy, matrix_columns(query, latent->plain, latent->rotary),
            matrix_columns(absorbed, latent->rank, latent->rotary));
-        ok = multiply_head(pass, matrix_columns(query, 0, latent->plain), &to_latent,
-                           matrix_columns(absorbed, 0, latent->rank), err);
+        ok = multiply_head(pass, matrix_columns(query, 0, latent->plain),
+                           to_latent(step, step->first + head, matrix_columns(absorbed, 0, latent->rank)), err);
     }
     ok = ok && OP(pass, attend, &attention, err);
-    for (int head = 0; ok && head < step->heads; head++) {
-        struct view to_values = from_latent(step, step->first + head, true);
-        ok = multiply_head(pass, head_of(attention.out, latent->rank, head), &to_values,
-                           head_of(out, hp->value_size, head), err);
-    }
+    for (int head = 0; ok && head < step->heads; head++)
+        ok = multiply_head(pass, head_of(attention.out, latent->rank, head),
+                           from_latent(step, step->first + head, true, head_of(out, hp->value_size, head)), err);
     return ok;
 }
 
@@ -149,7 +158,7 @@ static bool attend_batch(struct latent_step *step, bool absorbed, struct error *
     struct product product = step_product(pass, hp->latent.query_rank ? T_Q_B : T_Q, mixing->layer, queries);
     product.first_row = (int64_t)step->first * hp->head_size;
     product.inputs = mixing->rows;
-    if (!OP(pass, multiply, step->query_input, &product, 1, err))
+    if (!step_multiply(pass, step->query_input, &product, 1, err))
         return false;
     step_rotate(pass, mixing->layer,
                 (struct rotation){.pairs = PAIRS_ADJACENT, .head_size = hp->head_size, .offset = hp->latent.plain},
@@ -174,8 +183,8 @@ static bool choose_keys(struct latent_step *step, struct error *err)
     struct product queries = step_product(pass, T_INDEX_Q, layer, choice.queries);
     struct product others[] = {step_product(pass, T_INDEX_K, layer, choice.keys),
                                step_product(pass, T_INDEX_WEIGHTS, layer, choice.weights)};
-    if (!OP(pass, multiply, step->query_input, &queries, 1, err) ||
-        !OP(pass, multiply, &pass->engine->input, others, 2, err) ||
+    if (!step_multiply(pass, step->query_input, &queries, 1, err) ||
+        !step_multiply(pass, &pass->engine->input, others, 2, err) ||
         !step_normalize(pass, T_INDEX_K_NORM, layer, choice.keys, choice.keys, err))
         return false;
     struct rotation rotation = {.pairs = hp->traits & HALVED_INDEX_PAIRS ? PAIRS_HALVES : PAIRS_ADJACENT,
@@ -197,7 +206,7 @@ static bool compress(struct latent_step *step, struct error *err)
                   queries = matrix_columns(all, width, latent->query_rank);
     struct product products[] = {step_product(pass, T_KV_A, layer, step->latent),
                                  latent->query_rank ? step_product(pass, T_Q_A, layer, queries) : (struct product){0}};
-    if (!OP(pass, multiply, &pass->engine->input, products, latent->query_rank ? 2 : 1, err) ||
+    if (!step_multiply(pass, &pass->engine->input, products, latent->query_rank ? 2 : 1, err) ||
         !step_normalize(pass, T_KV_A_NORM, layer, normed, normed, err) ||
         !step_normalize(pass, T_Q_A_NORM, layer, queries, queries, err))
         return false;
@@ -213,8 +222,9 @@ bool mix_by_latent(struct pass *pass, struct mixing *mixing, struct error *err)
     const struct hparams *hp = &pass->model->hp;
     struct latent_step step = {pass, mixing};
     bool indexed = hp->latent.index_top && hp->latent.index_top < pass->length;
-    bool absorbed = pass->latent_form == LATENT_CHEAPER ? absorbing_is_cheaper(pass, mixing->kept)
-                                                        : pass->latent_form == LATENT_ABSORBED;
+    bool absorbed = pass->observer                        ? !hp->latent.unsplit
+                    : pass->latent_form == LATENT_CHEAPER ? absorbing_is_cheaper(pass, mixing->kept)
+                                                          : pass->latent_form == LATENT_ABSORBED;
     if (indexed && layer_is(hp, 0, LAYER_SHARES_INDEX))
         return fail(err, "%s: the first layer has no indexer to share", pass->model->path);
     bool ok = compress(&step, err) &&

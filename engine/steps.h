@@ -21,6 +21,9 @@ bool step_begin(struct pass *pass, enum role norm, int layer, struct error *err)
 
 struct product step_product(const struct pass *pass, enum role role, int layer, struct matrix out);
 
+/* Through the pass's observer, if it has one. */
+bool step_multiply(struct pass *pass, struct operand *input, struct product *products, int count, struct error *err);
+
 /* Multiplies `inner` by a matrix, into the engine's `update`. */
 bool step_project(struct pass *pass, struct matrix inner, enum role role, int layer, struct matrix *update,
                   struct error *err);

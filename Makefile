@@ -54,6 +54,9 @@ $(BUILD)/obj/%.o: %.c Makefile | $(FIRST)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(CFLAGS) -MMD -MP -c -o $@ $<
 
+# The compiler does not report what the assembler includes.
+$(BUILD)/obj/verify/default_text.o: verify/default_text/text.txt
+
 define isa_rule
 $$(BUILD)/obj/%.$(1).o: %.simd.c Makefile | $$(FIRST)
 	@mkdir -p $$(@D)

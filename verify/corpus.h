@@ -1,4 +1,4 @@
-/* An evaluation text, cut into chunks as llama-perplexity cuts it. */
+/* A text for evaluation or calibration, cut into chunks as llama-perplexity cuts it. */
 #ifndef INGOT_VERIFY_CORPUS_H
 #define INGOT_VERIFY_CORPUS_H
 
@@ -11,7 +11,10 @@ struct corpus_options {
     const char *path;
     bool binary; /* a trailing newline is kept */
     int context;
-    int max_chunks; /* 0 for all */
+    int max_chunks;     /* 0 for all */
+    int first_chunk;    /* this many are skipped; `max_chunks` counts from there */
+    bool parse_special; /* control tokens that the text spells become those tokens */
+    bool calibration;   /* the path is read as verify/calibration_text.h says, not byte for byte */
 };
 
 struct corpus {

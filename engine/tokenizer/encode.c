@@ -1,4 +1,4 @@
-/* Cuts text into user-defined tokens and words, and hands the words to the merger. */
+/* Cuts text into special tokens and words, and hands the words to the merger. */
 #include "engine/tokenizer/merger.h"
 
 #include "common/memory.h"
@@ -152,6 +152,8 @@ static struct fragments cut_out(const struct tokenizer *tokenizer, struct fragme
 {
     struct fragments cut = {0};
     struct span token = tokenizer->tokens[id];
+    bool strips =
+        tokenizer->strips_after_special && !choices_have("<unk>|<s>", token) && !span_is(token, "<|endoftext|>");
     for (int64_t i = 0; i < whole.count; i++) {
         if (whole.items[i].id != NO_TOKEN) {
             APPEND(cut.items, cut.count, whole.items[i]);
@@ -162,7 +164,7 @@ static struct fragments cut_out(const struct tokenizer *tokenizer, struct fragme
             add_text(&cut, at, found);
             APPEND(cut.items, cut.count, (struct fragment){token, id});
             at = found + token.size;
-            while (tokenizer->strips_after_user_defined && at < end && isspace((unsigned char)*at))
+            while (strips && at < end && isspace((unsigned char)*at))
                 at++;
         }
         add_text(&cut, at, end);
@@ -175,8 +177,8 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct span text, struc
 {
     struct fragments fragments = {0};
     add_text(&fragments, text.data, text.data + text.size);
-    for (int i = 0; i < tokenizer->user_defined_count; i++)
-        fragments = cut_out(tokenizer, fragments, tokenizer->user_defined[i]);
+    for (int i = 0; i < tokenizer->special_count; i++)
+        fragments = cut_out(tokenizer, fragments, tokenizer->specials[i]);
 
     struct encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
     bool ok = true;

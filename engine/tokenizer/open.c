@@ -21,6 +21,22 @@ static int longest_first(const void *a, const void *b, void *context)
     return tokens[x].size != tokens[y].size ? (tokens[x].size < tokens[y].size ? 1 : -1) : x - y;
 }
 
+static void list_specials(struct tokenizer *tokenizer, const struct meta_entry *types, bool with_control)
+{
+    free(tokenizer->specials);
+    tokenizer->specials = NULL;
+    tokenizer->special_count = 0;
+    for (int32_t id = 0; types && id < tokenizer->size; id++) {
+        int64_t type = meta_integer(types, id);
+        bool control = type == TOKEN_CONTROL || type == TOKEN_UNKNOWN;
+        if (tokenizer->tokens[id].size && (type == TOKEN_USER_DEFINED || (with_control && control)))
+            APPEND(tokenizer->specials, tokenizer->special_count, id);
+    }
+    if (tokenizer->specials)
+        qsort_r(tokenizer->specials, (size_t)tokenizer->special_count, sizeof *tokenizer->specials, longest_first,
+                tokenizer->tokens);
+}
+
 static bool read_tokens(struct tokenizer *tokenizer, const struct meta *meta, struct error *err)
 {
     const struct meta_entry *tokens, *types = NULL;
@@ -36,12 +52,8 @@ static bool read_tokens(struct tokenizer *tokenizer, const struct meta *meta, st
         struct span text = tokenizer->tokens[id] = meta_next_string(tokens, &at);
         if (text.size && !map_add(&tokenizer->ids, text, id))
             return fail(err, "token '%.*s' is listed twice", SPAN_ARGS(text));
-        if (text.size && types && meta_integer(types, id) == TOKEN_USER_DEFINED)
-            APPEND(tokenizer->user_defined, tokenizer->user_defined_count, id);
     }
-    if (tokenizer->user_defined)
-        qsort_r(tokenizer->user_defined, (size_t)tokenizer->user_defined_count, sizeof *tokenizer->user_defined,
-                longest_first, tokenizer->tokens);
+    list_specials(tokenizer, types, false);
     return true;
 }
 
@@ -149,7 +161,7 @@ bool tokenizer_open(struct tokenizer *tokenizer, const struct meta *meta, struct
         return fail(err, "tokenizer model '%s' is not supported; gpt2 and llama are", kind);
 
     /* Only a finished GGUF, which has a file type, is subject to llama.cpp's rule on names. */
-    tokenizer->strips_after_user_defined =
+    tokenizer->strips_after_special =
         meta_find(meta, "general.file_type") && (strcasestr(name, "phi-3") || strcasestr(name, "phi3"));
     return read_tokens(tokenizer, meta, err) &&
            (byte_level ? open_byte_level(tokenizer, meta, err) : open_sentencepiece(tokenizer, meta, err)) &&
@@ -159,6 +171,11 @@ bool tokenizer_open(struct tokenizer *tokenizer, const struct meta *meta, struct
             fail(err, "tokenizer.ggml.bos_token_id is not a token"));
 }
 
+void tokenizer_parse_special(struct tokenizer *tokenizer, const struct meta *meta)
+{
+    list_specials(tokenizer, meta_find(meta, "tokenizer.ggml.token_type"), true);
+}
+
 void tokenizer_close(struct tokenizer *tokenizer)
 {
     for (int i = 0; i < MAX_SPLITS; i++)
@@ -166,7 +183,7 @@ void tokenizer_close(struct tokenizer *tokenizer)
     map_free(&tokenizer->ranks);
     map_free(&tokenizer->ids);
     free(tokenizer->merges);
-    free(tokenizer->user_defined);
+    free(tokenizer->specials);
     free(tokenizer->tokens);
     *tokenizer = (struct tokenizer){0};
 }

@@ -1,4 +1,4 @@
-/* Text to token ids, exactly as llama.cpp does it with parsing of control tokens off. */
+/* Text to token ids, exactly as llama.cpp does it. */
 #ifndef INGOT_ENGINE_TOKENIZER_TOKENIZER_H
 #define INGOT_ENGINE_TOKENIZER_TOKENIZER_H
 
@@ -24,9 +24,9 @@ struct tokenizer {
     int size;
     struct map ids;
     int32_t byte_ids[256];
-    int32_t *user_defined; /* cut out of the text before anything else, longest first */
-    int user_defined_count;
-    bool strips_after_user_defined;
+    int32_t *specials; /* cut out of the text before anything else, longest first */
+    int special_count;
+    bool strips_after_special;
     bool add_bos;
     int32_t bos;
 
@@ -42,7 +42,11 @@ struct tokenizer {
     bool words_are_separate; /* no token reaches from a word into the space after it */
 };
 
+/* User-defined tokens are recognized in a text; the spelling of a control token is ordinary text. */
 bool tokenizer_open(struct tokenizer *tokenizer, const struct meta *meta, struct error *err);
+
+/* From now on control tokens and the unknown token are recognized too. `meta` is the one it was opened on. */
+void tokenizer_parse_special(struct tokenizer *tokenizer, const struct meta *meta);
 
 /* Appends the ids of any bytes, without BOS or EOS. The caller frees `tokens->ids`. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct span text, struct token_list *tokens,

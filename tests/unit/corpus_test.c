@@ -70,6 +70,8 @@ TEST(the_built_in_text)
     expect_text("./default", "a file", "a file");
     assert_true(calibration_text_load("default", MIB, &text, &err));
     assert_true(span_equal(text_span(&text), default_text()) && utf8_valid(default_text()));
+    assert_in_range(text.size, 850000, 950000);
+    assert_int_equal(strlen(text.data), text.size);
     text_free(&text);
 }
 
@@ -130,9 +132,9 @@ static void expect_chunks(const char *name, struct corpus_options options, const
 
 TEST(skipping_chunks)
 {
-    const char *text = "aaabbbb????>>>>a";
-    expect_chunks("", OPTIONS(0), text, "1333 1444 1999 1666");
-    expect_chunks("", OPTIONS(.first_chunk = 2), text, "1999 1666");
+    const char *text = "aaabbbb>>>>????a";
+    expect_chunks("", OPTIONS(0), text, "1333 1444 1666 1999");
+    expect_chunks("", OPTIONS(.first_chunk = 2), text, "1666 1999");
     expect_chunks("", OPTIONS(.first_chunk = 1, .max_chunks = 1), text, "1444");
     expect_chunks("", OPTIONS(.first_chunk = 3), text, "t: has 4 chunks of 4 tokens and 2 must be left");
     expect_chunks("", OPTIONS(.first_chunk = INT32_MAX), text, "0 to 2 can be skipped, not 2147483647");

@@ -45,7 +45,7 @@ static bool add_weighted(struct pass *pass, int layer, struct matrix update, str
     return true;
 }
 
-static bool shared_expert(struct pass *pass, int layer, struct error *err)
+bool step_shared_expert(struct pass *pass, int layer, struct error *err)
 {
     struct matrix inner, update;
     if (!model_weight(pass->model, T_SHARED_UP, layer))
@@ -57,18 +57,23 @@ static bool shared_expert(struct pass *pass, int layer, struct error *err)
     return step_project(pass, inner, T_SHARED_DOWN, layer, &update, err) && add_weighted(pass, layer, update, err);
 }
 
+bool step_begin_ffn(struct pass *pass, int layer, struct error *err)
+{
+    return step_begin(pass, model_weight(pass->model, T_FFN_NORM, layer) ? T_FFN_NORM : T_POST_ATTN_NORM, layer, err);
+}
+
 bool pass_ffn(struct pass *pass, int layer, struct error *err)
 {
     const struct model *model = pass->model;
     struct matrix inner;
-    if (!step_begin(pass, model_weight(model, T_FFN_NORM, layer) ? T_FFN_NORM : T_POST_ATTN_NORM, layer, err))
+    if (!step_begin_ffn(pass, layer, err))
         return false;
     if (!model_weight(model, T_ROUTER, layer))
         return widen(pass, layer, T_GATE, model_weight(model, T_UP, layer) ? T_UP : T_GATE_UP, &inner, err) &&
                step_end(pass, inner, T_DOWN, T_POST_FFN_NORM, layer, err);
     struct routing routing = {0};
     bool ok = step_route(pass, layer, &routing, err) && step_experts(pass, layer, &routing, err) &&
-              shared_expert(pass, layer, err);
+              step_shared_expert(pass, layer, err);
     routing_free(&routing);
     return ok;
 }

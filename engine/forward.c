@@ -10,7 +10,7 @@ struct engine engine_open(struct backend *backend)
     return (struct engine){.backend = backend};
 }
 
-static void release_operand(struct backend *backend, struct operand *operand)
+void operand_release(struct backend *backend, struct operand *operand)
 {
     for (int i = 0; i < MAX_OPERAND_FORMS; i++)
         backend->ops->release(backend, &operand->forms[i].rounded);
@@ -21,9 +21,9 @@ void engine_close(struct engine *engine)
     struct backend *backend = engine->backend;
     if (!backend)
         return;
-    release_operand(backend, &engine->input);
-    release_operand(backend, &engine->inner);
-    release_operand(backend, &engine->part);
+    operand_release(backend, &engine->input);
+    operand_release(backend, &engine->inner);
+    operand_release(backend, &engine->part);
     backend->ops->release(backend, &engine->normed);
     backend->ops->release(backend, &engine->wide);
     backend->ops->release(backend, &engine->mixed);
@@ -89,7 +89,7 @@ void pass_close(struct pass *pass)
 {
     if (!pass->engine)
         return;
-    release_operand(backend_of(pass), &pass->head_input);
+    operand_release(backend_of(pass), &pass->head_input);
     OP(pass, release, &pass->hidden_memory);
     OP(pass, release, &pass->rope_memory[0]);
     OP(pass, release, &pass->rope_memory[1]);

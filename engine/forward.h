@@ -16,6 +16,8 @@ struct engine {
 struct engine engine_open(struct backend *backend);
 void engine_close(struct engine *engine);
 
+void operand_release(struct backend *backend, struct operand *operand);
+
 /* Memory for each token of a wave: in the engine, and in each pass. */
 int64_t engine_bytes_per_token(const struct model *model);
 int64_t pass_bytes_per_token(const struct hparams *hp);

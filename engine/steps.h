@@ -52,8 +52,11 @@ bool mix_by_delta_rule(struct pass *pass, struct mixing *mixing, struct error *e
 /* The scratch values that latent attention needs for each token, besides its result. */
 int64_t latent_values_per_token(const struct hparams *hp);
 
-/* These two work on the engine's `input`. The second adds the routed experts' results to the residual stream. */
+/* The steps of pass_ffn in a layer with experts. The first makes the engine's `input`, on which the others work; the
+ * last two add their results to the residual stream. */
+bool step_begin_ffn(struct pass *pass, int layer, struct error *err);
 bool step_route(struct pass *pass, int layer, struct routing *routing, struct error *err);
 bool step_experts(struct pass *pass, int layer, const struct routing *routing, struct error *err);
+bool step_shared_expert(struct pass *pass, int layer, struct error *err);
 
 #endif

@@ -75,10 +75,10 @@ static bool read_importance(const struct folder_plan *plan, const struct folder_
                          &workspace->importance, weights, err) ||
         !buffer_reserve(&workspace->result, type_bytes(TYPE_F32, item->view->columns), err))
         return false;
-    if (weights->values) {
-        view_unmap_columns(item->tensor->views, weights->values, workspace->result.data);
-        weights->values = workspace->result.data;
-    }
+    float *stored = workspace->result.data;
+    for (int64_t i = 0; weights->values && i < item->view->columns; i++)
+        stored[view_stored_column(item->tensor->views, i)] = weights->values[i];
+    weights->values = weights->values ? stored : NULL;
     return true;
 }
 
@@ -106,6 +106,8 @@ static bool run_unit(void *context, const struct unit *unit, struct workspace *w
     const struct folder_item *item = &plan->folder.items[unit->piece];
     struct encoding encoding = {folder_item_route(&plan->folder, item), .exact = plan->rules.exact,
                                 .log = &plan->routes};
+    if (unit->view != item->view) /* calibration has solved it */
+        encoding.route = (struct route){ACTION_REPACK};
     if (item->type == TYPE_NONE)
         return run_packed(plan, item, unit, workspace, &encoding, err);
     int64_t row_bytes = type_bytes(item->type, unit->view->columns);
@@ -114,14 +116,26 @@ static bool run_unit(void *context, const struct unit *unit, struct workspace *w
                                slab_of(unit->first * row_bytes, unit->count * row_bytes), bytes, err);
 }
 
-bool folder_plan_run(struct folder_plan *plan, enum isa isa, const struct reporter *reporter, struct error *err)
+/* AMX kernels round their inputs to 8 bits, and the others take 16. */
+static struct target calibration_target(const struct folder *folder, const struct folder_item *item)
+{
+    if (item->type != TYPE_NONE || folder_item_route(folder, item).action != ACTION_QUANTIZE)
+        return (struct target){TYPE_NONE};
+    return (struct target){folder->format.layout == LAYOUT_AMX ? TYPE_ROW_I8 : TYPE_GROUP_I8,
+                           target_of(folder, item).grid};
+}
+
+bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter, struct error *err)
 {
     struct folder *folder = &plan->folder;
     enum packed_layout layout = folder->format.layout;
     struct piece *pieces = alloc_zeroed((size_t)folder->item_count, sizeof *pieces);
-    for (int64_t i = 0; i < folder->item_count; i++)
-        pieces[i] = (struct piece){folder->items[i].view, folder->items[i].tensor, folder->items[i].expert,
-                                   folder->items[i].name};
+    struct target *targets = alloc_zeroed((size_t)folder->item_count, sizeof *targets);
+    for (int64_t i = 0; i < folder->item_count; i++) {
+        const struct folder_item *item = &folder->items[i];
+        pieces[i] = (struct piece){item->view, item->tensor, item->expert, item->name};
+        targets[i] = calibration_target(folder, item);
+    }
     struct stream_job job = {
         .model = folder->model,
         .pieces = pieces,
@@ -133,7 +147,8 @@ bool folder_plan_run(struct folder_plan *plan, enum isa isa, const struct report
         .run = run_unit,
         .context = plan,
     };
-    bool ok = folder_start(folder, err) && stream_run(&job, err) && output_commit(&folder->shards.output, err);
+    bool ok = folder_start(folder, err) && (calibration ? calibrate_run(calibration, &job, targets, err) : stream_run(&job, err)) && output_commit(&folder->shards.output, err);
+    free(targets);
     free(pieces);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include "common/cpu.h"
 #include "common/reporter.h"
 #include "converters/gguf/writer.h"
+#include "quant/calibrate/calibrate.h"
 #include "quant/importance.h"
 #include "quant/recipe.h"
 
@@ -27,8 +28,8 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
 /* Fixes files and offsets. The metadata must not change after this. */
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err);
 
-/* Streams the model into the output and commits it. A failure leaves no file. */
-bool plan_run(struct plan *plan, enum isa isa, const struct reporter *reporter, struct error *err);
+/* Streams the model into the output and commits it. A failure leaves no file. `calibration` may be NULL. */
+bool plan_run(struct plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter, struct error *err);
 
 void plan_free(struct plan *plan);
 

@@ -2,14 +2,7 @@
  */
 #include "quant/solver.h"
 
-#include "quant/solver_fit.h"
-
-/* The stored fields of up to MAX_BLOCK columns. */
-struct solution {
-    vfloat d[MAX_GROUPS / 2][2]; /* of each block: d, dmin */
-    vint scales[2 * MAX_GROUPS]; /* of a block that has them: the scales, then the mins */
-    vint codes[MAX_BLOCK];
-};
+#include "quant/solver_block.h"
 
 static void load_columns(const float *weights, int64_t rows, int64_t stride, int count, vfloat *x)
 {
@@ -27,25 +20,8 @@ static void weigh_columns(const vfloat *x, const float *importance, int64_t firs
 {
     for (int i = 0; i < count; i++)
         w[i] = v_all(importance ? importance[first + i] : 1);
-    if (!emphasis)
-        return;
-
-    vfloat squares[4] = {0};
-    for (int i = 0; i < count; i += 4)
-        for (int j = 0; j < 4; j++)
-            squares[j] = v_fma(x[i + j], x[i + j], squares[j]);
-    vfloat total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    vfloat per_mean_square = (float)count / (total + NEGLIGIBLE * NEGLIGIBLE);
-    for (int i = 0; i < count; i++)
-        w[i] *= v_sqrt(v_fma(x[i] * x[i], per_mean_square, v_all(1)));
-}
-
-/* To F16. Among subnormals it rounds away from zero, since a scale that is too small would clip its block. */
-INLINE vfloat snap_scale(vfloat scale)
-{
-    vfloat nudge = (vfloat)(((vint)scale & INT32_MIN) | (vint)v_all(0x1p-25F));
-    scale = v_if_less(v_abs(scale), v_all(0x1p-20F), scale + nudge, scale);
-    return v_round_f16(v_clamp(scale, -F16_MAX, F16_MAX));
+    if (emphasis)
+        emphasize(x, count, w);
 }
 
 INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfloat *x, vfloat step, vfloat offset,
@@ -64,28 +40,16 @@ INLINE void solve_block(const struct grid *grid, enum grid_kind kind, const vflo
     struct group groups[MAX_GROUPS];
     struct fit fits[MAX_GROUPS];
     vfloat centred[MAX_BLOCK];
-    vfloat d = v_all(0), dmin = v_all(0);
-    for (int g = 0; g < grid->groups; g++) {
-        group_prepare(grid, kind, x + g * grid->group, w + g * grid->group, centred + g * grid->group, &groups[g]);
-        fits[g] = fit_group(grid, kind, &groups[g]);
-        d = larger_magnitude(d, fits[g].step);
-        dmin = larger_magnitude(dmin, fits[g].offset);
-    }
-
-    float extreme = grid->groups == 1 ? 1 : kind == AFFINE ? grid->scale_high : grid->scale_low;
-    d = snap_scale(d / extreme);
-    dmin = snap_scale(dmin / extreme);
+    struct fit block = fit_block(grid, kind, x, w, centred, groups, fits);
     for (int g = 0; g < grid->groups; g++) {
         struct fit integers = {.step = v_all(1), .offset = v_all(1)};
         if (grid->groups > 1)
-            integers = snap_group(grid, kind, &groups[g], fits[g], d, dmin);
-        scales[g] = v_int(integers.step) + grid->scale_zero;
-        scales[grid->groups + g] = v_int(integers.offset);
-        assign_codes(grid, kind, x + g * grid->group, d * integers.step, dmin * integers.offset,
+            integers = snap_group(grid, kind, &groups[g], fits[g], block.step, block.offset);
+        store_group_scales(grid, integers, g, scales);
+        assign_codes(grid, kind, x + g * grid->group, block.step * integers.step, block.offset * integers.offset,
                      codes + g * grid->group);
     }
-    stored[0] = d;
-    stored[1] = grid->groups == 1 ? -dmin : dmin;
+    store_block_scales(grid, block, stored);
 }
 
 static void solve_columns(const struct grid *grid, const vfloat *x, const vfloat *w, int count, struct solution *out)
@@ -98,57 +62,6 @@ static void solve_columns(const struct grid *grid, const vfloat *x, const vfloat
             solve_block(grid, TABLE, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
         else
             solve_block(grid, SYMMETRIC, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
-}
-
-/* `count` values of each lane become that row's bytes, padded with zeros to whole vectors. */
-static void rows_of_bytes(const vint *values, int count, uint8_t rows[LANES][MAX_BLOCK])
-{
-    for (int at = 0; at < count; at += 4 * LANES) {
-        vfloat tile[LANES];
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            const vuint *four = (const vuint *)values + at + 4 * i;
-            tile[i] = at + 4 * i < count ? (vfloat)(four[0] | four[1] << 8 | four[2] << 16 | four[3] << 24) : v_all(0);
-        }
-        v_transpose(tile);
-        UNROLL
-        for (int row = 0; row < LANES; row++)
-            v_store(rows[row] + at, tile[row]);
-    }
-}
-
-INLINE void pack_rows(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out,
-                      int64_t row_bytes)
-{
-    const struct type_traits *traits = &type_traits[type];
-    uint8_t codes[LANES][MAX_BLOCK], scales[LANES][MAX_BLOCK];
-    rows_of_bytes(solution->codes, count, codes);
-    if (traits->block > traits->group)
-        rows_of_bytes(solution->scales, 2 * traits->block / traits->group, scales);
-
-    for (int block = 0; block < count / traits->block; block++) {
-        uint16_t d[2][LANES];
-        v_store_f16(d[0], solution->d[block][0]);
-        v_store_f16(d[1], solution->d[block][1]);
-        for (int row = 0; row < rows; row++)
-            planar_pack(type, (uint16_t[]){d[0][row], d[1][row]}, scales[row], codes[row] + block * traits->block,
-                        out + row * row_bytes + block * traits->bytes);
-    }
-}
-
-static void pack(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out,
-                 int64_t row_bytes)
-{
-#define PACK(name)                                                     \
-    case TYPE_##name:                                                  \
-        pack_rows(TYPE_##name, solution, count, rows, out, row_bytes); \
-        break;
-
-    switch (type) {
-        SOLVER_TYPES(PACK)
-    default:
-        assert(!"not a type of the solver");
-    }
 }
 
 static void encode(enum type type, const float *weights, int64_t rows, int64_t columns,
@@ -169,15 +82,6 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
         }
 }
 
-INLINE vfloat snap_step(const struct integer_grid *grid, vfloat step)
-{
-    if (grid->step_type == TYPE_F16)
-        return snap_scale(step);
-    if (grid->step_type == TYPE_F32 && !grid->narrowed)
-        return step;
-    return (vfloat)(((vuint)step + 0x7FFF + ((vuint)step >> 16 & 1)) & 0xFFFF0000);
-}
-
 /* `count` columns from `column` of one vector of rows: whole groups, and at most MAX_BLOCK unless they are one group.
  */
 static void encode_span(const struct row_problem *problem, const struct grid *grid, int64_t row, int64_t column,
@@ -190,8 +94,7 @@ static void encode_span(const struct row_problem *problem, const struct grid *gr
     for (int g = 0; g < count / grid->group; g++) {
         struct group group;
         group_prepare(grid, SYMMETRIC, x + g * grid->group, w + g * grid->group, NULL, &group);
-        found[g] = snap_step(&problem->grid,
-                             grid->search.main.count ? fit_group(grid, SYMMETRIC, &group).step : fit_row(grid, &group));
+        found[g] = fit_integer_step(&problem->grid, grid, &group);
         for (int64_t lane = 0; lane < rows; lane++)
             steps[(row + lane) * groups + column / grid->group + g] = found[g][lane];
     }

@@ -11,7 +11,7 @@
 
 struct stream {
     const struct stream_job *job;
-    const struct piece *pieces, **order;
+    const struct piece **order;
     int64_t piece_count, weights;
 
     /* These change under the lock. */
@@ -27,7 +27,7 @@ static int by_source_position(const void *a, const void *b)
     return x->offset != y->offset ? (x->offset > y->offset) - (x->offset < y->offset) : (p > q) - (p < q);
 }
 
-static struct piece *list_views(const struct model *model, int64_t *count)
+struct piece *stream_list_views(const struct model *model, int64_t *count)
 {
     struct piece *pieces = NULL;
     for (int t = 0; t < model->tensor_count; t++)
@@ -38,12 +38,29 @@ static struct piece *list_views(const struct model *model, int64_t *count)
 
 static void order_pieces(struct stream *stream)
 {
-    stream->order = alloc_zeroed((size_t)stream->piece_count, sizeof *stream->order);
-    for (int64_t i = 0; i < stream->piece_count; i++) {
-        stream->order[i] = &stream->pieces[i];
-        stream->weights += stream->pieces[i].view->rows * stream->pieces[i].view->columns;
-    }
+    const struct stream_job *job = stream->job;
+    stream->order = alloc_zeroed((size_t)job->piece_count, sizeof *stream->order);
+    for (int64_t i = 0; i < job->piece_count; i++)
+        if (!job->skipped || !job->skipped[i]) {
+            stream->order[stream->piece_count++] = &job->pieces[i];
+            stream->weights += job->pieces[i].view->rows * job->pieces[i].view->columns;
+        }
     qsort(stream->order, (size_t)stream->piece_count, sizeof *stream->order, by_source_position);
+}
+
+struct unit stream_whole_piece(const struct stream_job *job, int64_t index)
+{
+    const struct piece *piece = &job->pieces[index];
+    return (struct unit){
+        .tensor = piece->tensor,
+        .view = piece->view,
+        .index = piece->index,
+        .count = piece->view->rows,
+        .source = piece->view->file ? piece->view->file->path : job->model->path,
+        .isa = job->isa,
+        .piece = job->first_piece + index,
+        .name = piece->name,
+    };
 }
 
 /* Returns the unit's number, or -1 when none is left. */
@@ -57,17 +74,9 @@ static int64_t take_unit(struct stream *stream, struct unit *unit)
     int64_t weights = MAX(view_is_scattered(view) ? SCATTERED_UNIT_WEIGHTS : UNIT_WEIGHTS, job->unit_weights);
     int64_t multiple = MAX(job->row_multiple, view->packed ? packed_row_multiple(&view->packed->format) : 1);
     int64_t rows = round_up(divide_up(weights, view->columns), multiple), left = view->rows - stream->next_row;
-    *unit = (struct unit){
-        .tensor = piece->tensor,
-        .view = view,
-        .index = piece->index,
-        .first = stream->next_row,
-        .count = MIN(rows, left),
-        .source = view->file ? view->file->path : job->model->path,
-        .isa = job->isa,
-        .piece = piece - stream->pieces,
-        .name = piece->name,
-    };
+    *unit = stream_whole_piece(job, piece - job->pieces);
+    unit->first = stream->next_row;
+    unit->count = MIN(rows, left);
     stream->next_row = rows < left ? stream->next_row + rows : 0;
     stream->next_piece += rows >= left;
     report_progress(job->reporter, stream->weights_taken, stream->weights, "weights");
@@ -81,6 +90,14 @@ bool unit_load(struct unit *unit, struct buffer *into, struct error *err)
         return false;
     unit->stored = into->data;
     return view_read(unit->view, unit->first, unit->count, into->data, err);
+}
+
+void workspace_free(struct workspace *workspace)
+{
+    struct buffer *buffers[] = {&workspace->stored, &workspace->strip, &workspace->importance.values,
+                                &workspace->work,   &workspace->codes, &workspace->result};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffer_free(buffers[i]);
 }
 
 static void work(struct stream *stream, struct first_error *failure)
@@ -98,18 +115,16 @@ static void work(struct stream *stream, struct first_error *failure)
             !stream->job->run(stream->job->context, &unit, &workspace, &cause))
             first_error_report(failure, number, &cause);
     }
-    struct buffer *buffers[] = {&workspace.stored, &workspace.strip, &workspace.importance.values,
-                                &workspace.work,   &workspace.codes, &workspace.result};
-    for (size_t i = 0; i < COUNT_OF(buffers); i++)
-        buffer_free(buffers[i]);
+    workspace_free(&workspace);
 }
 
 bool stream_run(const struct stream_job *job, struct error *err)
 {
-    struct stream stream = {job, job->pieces, .piece_count = job->piece_count};
-    struct piece *views = job->pieces ? NULL : list_views(job->model, &stream.piece_count);
+    struct stream_job listed = *job;
+    struct piece *views = job->pieces ? NULL : stream_list_views(job->model, &listed.piece_count);
+    struct stream stream = {&listed};
     struct first_error failure = FIRST_ERROR(err);
-    stream.pieces = job->pieces ? job->pieces : views;
+    listed.pieces = job->pieces ? job->pieces : views;
     order_pieces(&stream);
 #pragma omp parallel
     work(&stream, &failure);

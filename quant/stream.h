@@ -39,10 +39,14 @@ struct workspace {
     struct importance_memory importance;
 };
 
+void workspace_free(struct workspace *workspace);
+
 struct stream_job {
     const struct model *model;
     const struct piece *pieces; /* NULL for every view of the model */
     int64_t piece_count;
+    int64_t first_piece;  /* the number of the first */
+    const bool *skipped;  /* by piece; may be NULL */
     int row_multiple;     /* units start at multiples of it */
     int64_t unit_weights; /* at least about this many; may be 0 */
     enum isa isa;
@@ -50,6 +54,12 @@ struct stream_job {
     bool (*run)(void *context, const struct unit *unit, struct workspace *workspace, struct error *err);
     void *context;
 };
+
+/* A piece for every view, tensor by tensor. The caller frees them. */
+struct piece *stream_list_views(const struct model *model, int64_t *count);
+
+/* A unit with all the rows of one of the job's listed pieces. */
+struct unit stream_whole_piece(const struct stream_job *job, int64_t index);
 
 /* Stops at the first failure. */
 bool stream_run(const struct stream_job *job, struct error *err);

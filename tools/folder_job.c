@@ -120,7 +120,7 @@ bool write_folder(const struct session *session, const struct write_values *valu
               folder_plan_routes(&plan, importance, err);
     if (ok)
         note_plan(session, &plan);
-    ok = ok && (values->dry_run || folder_plan_run(&plan, session->isa, &session->reporter, err));
+    ok = ok && (values->dry_run || folder_plan_run(&plan, values->calibration, session->isa, &session->reporter, err));
     if (ok) {
         route_log_note_run(&plan.routes, &session->reporter);
         print_folder_plan(session, &plan, values->dry_run);

@@ -194,6 +194,17 @@ static bool write_output(const struct session *session, const struct values *val
     return ok;
 }
 
+#include "verify/corpus.h"
+#include "quant/calibrate/knob.h"
+static bool provisional(struct values *values, struct model *model, struct error *err)
+{
+    static struct corpus corpus; static struct calibration c;
+    if (!getenv("CAL")) return true;
+    if (!corpus_load(&corpus, &(struct corpus_options){getenv("CAL"), false, knob("CTX", 512), knob("N", 32)}, model, err)) return false;
+    c = (struct calibration){corpus.tokens, corpus.length, corpus.chunks, knob("NODRIFT", 0)};
+    values->write.calibration = &c;
+    return true;
+}
 static bool run(struct session *session, void *context, struct error *err)
 {
     struct values *values = context;
@@ -208,7 +219,7 @@ static bool run(struct session *session, void *context, struct error *err)
               session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
               prune(&model, values->prune_layers, &importance, err) &&
               (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
-              write_output(session, values, &model, &importance, out, err);
+              provisional(values, &model, err) && write_output(session, values, &model, &importance, out, err);
     imatrix_close(&importance.imatrix);
     model_close(&model);
     recipe_free(&values->recipe);

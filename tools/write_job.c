@@ -81,7 +81,7 @@ bool write_model(const struct session *session, const struct write_values *value
               edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err);
     if (ok)
         note_plan(session, values, &plan);
-    ok = ok && (values->dry_run || plan_run(&plan, session->isa, &session->reporter, err));
+    ok = ok && (values->dry_run || plan_run(&plan, values->calibration, session->isa, &session->reporter, err));
     if (ok) {
         route_log_note_run(&plan.routes, &session->reporter);
         print_plan(session, &plan, values->dry_run);

@@ -11,6 +11,7 @@ struct write_values {
     const char *model_name, *metadata, *chat_template;
     struct word_list overrides, removals;
     bool no_predictors, dry_run, force;
+    struct calibration *calibration;
 };
 
 extern const struct option write_options[];

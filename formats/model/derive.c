@@ -117,14 +117,12 @@ struct view view_map_columns(struct arena *arena, struct view base, const int32_
     return view;
 }
 
-void view_unmap_columns(const struct view *view, const float *values, float *unmapped)
+int64_t view_stored_column(const struct view *view, int64_t column)
 {
-    const struct view *mapped = view;
-    while (mapped->derive && mapped->derive != read_mapped_columns)
-        mapped = mapped->base;
-    const struct column_map *columns = mapped->derive ? mapped->detail : NULL;
-    for (int64_t i = 0; i < view->columns; i++)
-        unmapped[columns ? columns->map[i / columns->unit] * columns->unit + i % columns->unit : i] = values[i];
+    while (view->derive && view->derive != read_mapped_columns)
+        view = view->base;
+    const struct column_map *columns = view->derive ? view->detail : NULL;
+    return columns ? columns->map[column / columns->unit] * columns->unit + column % columns->unit : column;
 }
 
 static bool read_turned(const struct view *view, int64_t first, int64_t count, void *into, struct error *err)

@@ -12,8 +12,8 @@ struct view view_map_rows(struct arena *arena, struct view base, const int32_t *
 /* Run i of `unit` columns is run map[i] of the base. */
 struct view view_map_columns(struct arena *arena, struct view base, const int32_t *map, int64_t runs, int64_t unit);
 
-/* Puts one value for each of a view's columns in the order that they had before view_map_columns, if that made it. */
-void view_unmap_columns(const struct view *view, const float *values, float *unmapped);
+/* Where a column was before view_map_columns, if that made the view. */
+int64_t view_stored_column(const struct view *view, int64_t column);
 
 /* For small matrices. Transposing twice gives the first view back. */
 struct view view_transpose(struct arena *arena, struct view base);

@@ -71,12 +71,13 @@ void model_sort(struct model *model)
     model_index(model);
 }
 
-void model_scale_role(struct model *model, enum role role, float ratio)
+void model_scale_queries(struct model *model, enum role role, float ratio)
 {
     for (int i = 0; ratio != 1 && i < model->tensor_count; i++)
         if (model->tensors[i].role == role)
             *model->tensors[i].views =
                 view_change(&model->arena, *model->tensors[i].views, (struct change){.scale = ratio});
+    model->hp.attention_scale /= ratio;
 }
 
 void model_untie(struct model *model)

@@ -108,8 +108,8 @@ void model_index(struct model *model);
 /* Orders the tensors by layer and then name, as llama.cpp's tools do, and indexes them. */
 void model_sort(struct model *model);
 
-/* Multiplies the tensors of a role, in every layer. */
-void model_scale_role(struct model *model, enum role role, float ratio);
+/* Moves a factor from the attention scale into the tensors of a role that the queries are proportional to. */
+void model_scale_queries(struct model *model, enum role role, float ratio);
 
 /* Gives a model with a tied head a head of its own, with the same values. */
 void model_untie(struct model *model);

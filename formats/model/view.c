@@ -44,7 +44,7 @@ bool view_read(const struct view *view, int64_t first, int64_t count, void *into
         return read_transposed(view, first, count, into, err);
     if (view->file)
         return file_read(view->file, view->offset + first * row_bytes, count * row_bytes, into, err);
-    memcpy(into, (const char *)view->memory + first * row_bytes, (size_t)(count * row_bytes));
+    memcpy(into, (const char *)view->memory + view->offset + first * row_bytes, (size_t)(count * row_bytes));
     return true;
 }
 

@@ -23,7 +23,7 @@ struct view {
     float factor;   /* if not 0, the values are those of the rows times this */
     int64_t rows, columns;
 
-    /* Where the first value lies. With no file, the rows are at `memory`. */
+    /* Where the first value lies. With no file, the offset counts from `memory`. */
     const struct file *file;
     int64_t offset;
     const void *memory;

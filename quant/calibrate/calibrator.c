@@ -1,0 +1,230 @@
+#include "quant/calibrate/calibrator.h"
+#include "quant/calibrate/knob.h"
+
+#include "engine/steps.h"
+#include "quant/calibrate/drift.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A token's miss counts as at most this many times the median one. */
+#define MISS_CAP knob("CAP", 2.0F)
+
+/* The tokens of one product. */
+struct tokens {
+    struct weighted_row *inputs, *misses;
+    float *sizes;
+    int64_t count;
+    const int32_t *numbers; /* their rows in the residual stream; NULL for all, in order */
+};
+
+static enum isa isa_of(const struct calibrator *calibrator)
+{
+    return calibrator->delivery.job->isa;
+}
+
+/* Whether its outputs are added to the residual stream as they are. */
+static bool writes_residual(const struct model *model, const struct tensor *tensor)
+{
+    enum role role = tensor->role;
+    if (model_weight(model, T_POST_FFN_NORM, tensor->layer))
+        return false;
+    return role == T_ATTN_OUT || role == T_DELTA_OUT || role == T_DOWN || role == T_EXP_DOWN ||
+           (role == T_SHARED_DOWN && !model_weight(model, T_SHARED_WEIGHT, tensor->layer));
+}
+
+static float *residual_row(const struct pass *pass, struct tokens tokens, int64_t t)
+{
+    return matrix_row(pass->hidden, tokens.numbers ? tokens.numbers[t] : t);
+}
+
+static int64_t input_row(const struct product *product, int64_t t)
+{
+    return product->inputs ? product->inputs[t] : product->first_input + t;
+}
+
+/* An error matters as its gate scales it and, in an FFN or on its way into the residual stream, beside that stream. */
+static bool list_tokens(struct calibrator *calibrator, struct matrix input, const struct product *product,
+                        struct tokens *tokens, struct error *err)
+{
+    int64_t count = product->out.rows;
+    if (!buffer_reserve(&calibrator->rows, count * (int64_t)(2 * sizeof *tokens->inputs + 2 * sizeof(float)), err))
+        return false;
+    struct weighted_row *rows = calibrator->rows.data;
+    const struct routing *routing = &calibrator->routing;
+    *tokens = (struct tokens){rows, rows + count, (float *)(rows + 2 * count), count,
+                              product->gates ? routing->tokens + routing->starts[0] : NULL};
+
+    const struct pass *pass = calibrator->has_original ? &calibrator->original : &calibrator->quantized;
+    const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
+    bool relative = writes_residual(pass->model, product->tensor) ? knob("RELW", 1) : product->tensor->role > T_FFN_NORM && knob("RELF", 1);
+#pragma omp parallel for
+    for (int64_t t = 0; t < count; t++) {
+        struct weighted_row residual = {residual_row(pass, *tokens, t)};
+        float weight = relative ? 1 / sqrtf(kernels->energy(residual, pass->hidden.columns) + 1e-20F) : 1;
+        tokens->misses[t].weight = weight;
+        tokens->inputs[t] = (struct weighted_row){matrix_row(input, input_row(product, t)), NULL,
+                                                  product->gates ? weight * powf(product->gates[t], knob("GATEP", 1)) : weight};
+    }
+    return true;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+static void cap_misses(const struct calibrator *calibrator, struct tokens tokens, int64_t columns)
+{
+    const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
+    float *sorted = tokens.sizes + tokens.count;
+#pragma omp parallel for
+    for (int64_t t = 0; t < tokens.count; t++)
+        sorted[t] = tokens.sizes[t] = sqrtf(kernels->energy(tokens.misses[t], columns)) * tokens.misses[t].weight;
+    qsort(sorted, (size_t)tokens.count, sizeof *sorted, by_value);
+    float cap = MISS_CAP * sorted[tokens.count / 2];
+    for (int64_t t = 0; t < tokens.count; t++)
+        tokens.misses[t].weight *= tokens.sizes[t] > cap ? cap / tokens.sizes[t] : 1;
+}
+
+/* What the residual stream would still lack if the matrix were exact. It is left in the product's output. */
+static bool list_output_misses(struct calibrator *calibrator, struct operand *input, const struct product *product,
+                               struct tokens tokens, struct error *err)
+{
+    float per_scale = 1 / calibrator->quantized.model->hp.residual_scale;
+    if (!OP(&calibrator->quantized, multiply, input, product, 1, err))
+        return false;
+#pragma omp parallel for
+    for (int64_t t = 0; t < tokens.count; t++) {
+        const float *wanted = residual_row(&calibrator->original, tokens, t);
+        const float *found = residual_row(&calibrator->quantized, tokens, t);
+        float *out = matrix_row(product->out, t), gate = product->gates ? product->gates[t] : 1;
+        for (int64_t i = 0; i < product->out.columns; i++)
+            out[i] = (wanted[i] - found[i]) * per_scale - gate * out[i];
+        tokens.misses[t] = (struct weighted_row){out, NULL, tokens.inputs[t].weight / MAX(gate, 1e-20F)};
+    }
+    return true;
+}
+
+static void list_input_misses(struct matrix original, const struct product *product, struct tokens tokens)
+{
+    for (int64_t t = 0; t < tokens.count; t++)
+        tokens.misses[t] = (struct weighted_row){matrix_row(original, input_row(product, t)), tokens.inputs[t].values,
+                                                 tokens.inputs[t].weight};
+}
+
+/* The original pass's values of the same operand, if it still has them. A tied head must stay a good embedding. */
+static struct matrix original_input(const struct calibrator *calibrator, const struct operand *input,
+                                    const struct product *product)
+{
+    enum role role = product->tensor->role;
+    if (role == T_OUTPUT)
+        return calibrator->original.hidden;
+    bool wanted = product->gates ? knob("DRIFT_E", 0) : role > T_FFN_NORM ? knob("DRIFT_F", 1) : knob("DRIFT_A", 1);
+    return wanted && input == &calibrator->engine.input ? calibrator->other_input.values : (struct matrix){0};
+}
+
+/* Gathers the moments of a product's inputs, and of what they or its outputs miss. */
+static bool gather(struct calibrator *calibrator, struct operand *input, const struct product *product,
+                   struct moments_of_inputs *moments, bool *of_inputs, struct error *err)
+{
+    struct tokens tokens;
+    if (!list_tokens(calibrator, input->values, product, &tokens, err))
+        return false;
+    struct matrix original = calibrator->has_original ? original_input(calibrator, input, product) : (struct matrix){0};
+    struct samples misses = {tokens.misses, tokens.count};
+    *of_inputs = original.data;
+    if (original.data) {
+        list_input_misses(original, product, tokens);
+        misses.columns = original.columns;
+    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor) && (!product->gates || knob("DRIFT_D", 1))) {
+        if (!list_output_misses(calibrator, input, product, tokens, err))
+            return false;
+        misses.columns = product->out.columns;
+    }
+    if (misses.columns)
+        cap_misses(calibrator, tokens, misses.columns);
+    return moments_gather(moments, isa_of(calibrator),
+                          (struct samples){tokens.inputs, tokens.count, input->values.columns}, misses, err) ||
+           fail_in(err, "%s: %s", calibrator->quantized.model->path, product->tensor->name);
+}
+
+/* The matrices that read one operand. */
+struct readers {
+    struct factor_request request; /* its runs are those of the calibrator's factor */
+    struct correction correction;
+};
+
+static bool solve_piece(struct calibrator *calibrator, int64_t piece, struct readers *readers, struct error *err)
+{
+    struct factor_request *request = &readers->request;
+    struct runs runs = target_runs(&calibrator->delivery.targets[piece]);
+    struct moments_of_inputs *moments = &calibrator->moments;
+    if (runs.block != request->runs.block || runs.group != request->runs.group) {
+        request->runs = runs;
+        request->sources = delivery_sources(&calibrator->delivery, piece);
+        if (!factor_make(&calibrator->factor, isa_of(calibrator), *request, err))
+            return fail_in(err, "%s", calibrator->delivery.job->pieces[piece].tensor->name);
+    }
+    if (request->moments == moments && moments->outputs && !readers->correction.map.count) {
+        if (!drift_fit(moments, &calibrator->factor, isa_of(calibrator), err))
+            return false;
+        readers->correction.map = moments->crossed[0];
+    }
+    return delivery_solve(&calibrator->delivery, &calibrator->solver, piece, &calibrator->factor, readers->correction,
+                          err);
+}
+
+bool calibrator_multiply(struct observer *observer, struct pass *pass, struct operand *input, struct product *products,
+                         int count, struct error *err)
+{
+    struct calibrator *calibrator = (struct calibrator *)observer;
+    struct readers readers = {0};
+    for (struct product *product = products; product < products + count; product++) {
+        int64_t piece = delivery_pending(&calibrator->delivery, product->tensor, product->view);
+        if (piece != NO_PIECE && !readers.request.moments) {
+            readers.request.moments = &calibrator->moments;
+            readers.request.prior = product->gates && input == &pass->engine->input ? &calibrator->prior : NULL;
+            if (!gather(calibrator, input, product, &calibrator->moments, &readers.correction.of_inputs, err))
+                return false;
+        }
+        if (piece != NO_PIECE && !solve_piece(calibrator, piece, &readers, err))
+            return false;
+        const struct view *solved = delivery_find(&calibrator->delivery, product->tensor, product->view);
+        product->weights = solved ? solved : product->weights;
+    }
+    return OP(pass, multiply, input, products, count, err);
+}
+
+bool calibrator_gather_prior(struct calibrator *calibrator, struct error *err)
+{
+    struct matrix input = calibrator->engine.input.values;
+    const struct tensor *tensor = model_weight(calibrator->quantized.model, T_EXP_UP, calibrator->layer);
+    struct tokens tokens;
+    return list_tokens(calibrator, input, &(struct product){.out = input, .tensor = tensor}, &tokens, err) &&
+           (moments_gather(&calibrator->prior, isa_of(calibrator),
+                           (struct samples){tokens.inputs, tokens.count, input.columns}, (struct samples){0}, err) ||
+            fail_in(err, "%s: %s", calibrator->quantized.model->path, tensor->name));
+}
+
+bool calibrator_solve_unreached(struct calibrator *calibrator, int expert, struct error *err)
+{
+    struct readers readers = {{&calibrator->prior}};
+    bool ok = true;
+    for (enum role role = T_EXP_GATE; ok && role <= T_EXP_UP; role++) {
+        int64_t piece = delivery_pending(&calibrator->delivery,
+                                         model_weight(calibrator->quantized.model, role, calibrator->layer), expert);
+        ok = piece == NO_PIECE || solve_piece(calibrator, piece, &readers, err);
+    }
+    delivery_forget(&calibrator->delivery);
+    return ok;
+}
+
+void calibrator_free_statistics(struct calibrator *calibrator)
+{
+    matrix_solver_free(&calibrator->solver);
+    moments_free(&calibrator->moments);
+    moments_free(&calibrator->prior);
+    factor_free(&calibrator->factor);
+    buffer_free(&calibrator->rows);
+}

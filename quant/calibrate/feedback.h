@@ -1,0 +1,44 @@
+/* The solver with error feedback: each rounding error is made up for by the weights that are still to be rounded. */
+#ifndef INGOT_QUANT_CALIBRATE_FEEDBACK_H
+#define INGOT_QUANT_CALIBRATE_FEEDBACK_H
+
+#include "quant/calibrate/factor.h"
+#include "quant/solver.h"
+
+/* One of the solver's types; or TYPE_GROUP_I8 or TYPE_ROW_I8, to hold the levels and steps of `integers`. */
+struct target {
+    enum type type;
+    struct integer_grid integers;
+};
+
+static inline bool target_has_integers(const struct target *target)
+{
+    return target->type == TYPE_GROUP_I8 || target->type == TYPE_ROW_I8;
+}
+
+static inline struct runs target_runs(const struct target *target)
+{
+    const struct type_traits *traits = &type_traits[target->type];
+    return target_has_integers(target) ? (struct runs){target->integers.group, target->integers.group}
+                                       : (struct runs){traits->block, traits->group};
+}
+
+/* In panels with a row for each column. */
+#define FEEDBACK_SCRATCH_PANELS 4
+
+struct feedback_problem {
+    const struct target *target;
+    const struct factor *factor; /* made for the target's runs */
+    float *weights;              /* one panel, with a row for each column; it is overwritten */
+    int64_t rows;
+    uint8_t *out; /* may be NULL */
+};
+
+struct feedback_solver {
+    /* Returns the rows' mean cost, e H e'. */
+    double (*encode)(const struct feedback_problem *problem, float *scratch);
+};
+
+const struct feedback_solver *feedback_solver_for(enum isa isa);
+
+#endif

@@ -30,7 +30,7 @@ LIB_SOURCES := $(filter-out $(SIMD_SOURCES),$(sort $(shell find $(LAYERS) -name 
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))
 LIBRARY := $(BUILD)/lib/libingot.a
 
-COMMANDS := convert quantize perplexity inspect
+COMMANDS := convert quantize imatrix perplexity inspect
 TOOLS := $(COMMANDS:%=$(BUILD)/bin/ingot-%)
 TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
 

@@ -9,15 +9,14 @@
 #include <stdlib.h>
 
 #define MAX_LEGACY_ENTRIES (1 << 18)
-#define MAX_LEGACY_NAME 4096
 
 static bool read_gguf_form(struct imatrix *imatrix, struct error *err)
 {
-    struct meta meta = {0};
+    struct meta *meta = &imatrix->meta;
     const struct meta_entry *datasets = NULL;
-    bool ok = gguf_read(imatrix->file, &meta, &imatrix->store, err) &&
-              ((meta_expect(&meta, "imatrix.datasets", META_STRING, true, &datasets, err) &&
-                meta_read(&meta, "imatrix.chunk_count", META_U32, &imatrix->chunks, err) &&
+    bool ok = gguf_read(imatrix->file, meta, &imatrix->store, err) &&
+              ((meta_expect(meta, IMATRIX_DATASETS, META_STRING, true, &datasets, err) &&
+                meta_read(meta, IMATRIX_CHUNK_COUNT, META_U32, &imatrix->chunks, err) &&
                 (datasets || fail(err, "is a GGUF file but not an importance matrix"))) ||
                fail_in(err, "%s", imatrix->file->path));
     if (ok && datasets->count) {
@@ -25,7 +24,6 @@ static bool read_gguf_form(struct imatrix *imatrix, struct error *err)
         imatrix->dataset = alloc_printf("%.*s", (int)first.size, first.data);
     }
     imatrix->entry_count = imatrix->store.count / 2;
-    meta_free(&meta);
     return ok;
 }
 
@@ -36,10 +34,10 @@ static bool read_count(struct cursor *cursor, int32_t least, int32_t most, int32
             fail(err, "is not an importance matrix: the count at byte %" PRId64 " is out of range", cursor->at - 4));
 }
 
-static bool read_legacy_name(struct cursor *cursor, char name[MAX_LEGACY_NAME + 1], struct error *err)
+static bool read_legacy_name(struct cursor *cursor, char name[IMATRIX_MAX_LEGACY_NAME + 1], struct error *err)
 {
     int32_t size;
-    if (!read_count(cursor, 0, MAX_LEGACY_NAME, &size, err))
+    if (!read_count(cursor, 0, IMATRIX_MAX_LEGACY_NAME, &size, err))
         return false;
     name[size] = '\0';
     return cursor_read(cursor, name, size, err);
@@ -49,7 +47,7 @@ static bool read_legacy_name(struct cursor *cursor, char name[MAX_LEGACY_NAME + 
 static bool read_legacy_form(struct imatrix *imatrix, struct error *err)
 {
     struct cursor cursor = {.file = imatrix->file, .limit = INT64_MAX};
-    char name[MAX_LEGACY_NAME + 1];
+    char name[IMATRIX_MAX_LEGACY_NAME + 1];
     imatrix->legacy = true;
     if (!read_count(&cursor, 1, MAX_LEGACY_ENTRIES, &imatrix->entry_count, err))
         return false;
@@ -113,8 +111,8 @@ static const struct stored_tensor *find_part(const struct imatrix *imatrix, cons
 bool imatrix_find(const struct imatrix *imatrix, const char *name, const struct shape *shape,
                   struct imatrix_entry *entry, struct error *err)
 {
-    entry->sums = find_part(imatrix, name, imatrix->legacy ? "" : ".in_sum2");
-    entry->counts = find_part(imatrix, name, ".counts");
+    entry->sums = find_part(imatrix, name, imatrix->legacy ? "" : IMATRIX_SUMS);
+    entry->counts = find_part(imatrix, name, IMATRIX_COUNTS);
     if (!entry->sums)
         return true;
     int64_t expected = shape->dims[0] * shape->dims[2], found = shape_size(&entry->sums->shape);
@@ -145,8 +143,14 @@ bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns
     return true;
 }
 
+bool imatrix_read_calls(const struct stored_tensor *values, int32_t *calls, struct error *err)
+{
+    return file_read(values->file, values->offset - 8, sizeof *calls, calls, err);
+}
+
 void imatrix_close(struct imatrix *imatrix)
 {
+    meta_free(&imatrix->meta);
     store_free(&imatrix->store);
     free(imatrix->dataset);
     *imatrix = (struct imatrix){0};

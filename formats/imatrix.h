@@ -6,9 +6,19 @@
 #include "formats/meta.h"
 #include "formats/store.h"
 
+/* The GGUF form's keys, and the endings of an entry's two tensors. */
+#define IMATRIX_DATASETS "imatrix.datasets"
+#define IMATRIX_CHUNK_COUNT "imatrix.chunk_count"
+#define IMATRIX_CHUNK_SIZE "imatrix.chunk_size"
+#define IMATRIX_SUMS ".in_sum2"
+#define IMATRIX_COUNTS ".counts"
+
+#define IMATRIX_MAX_LEGACY_NAME 4096
+
 struct imatrix {
     const struct file *file;
     struct store store;
+    struct meta meta; /* empty in the legacy format */
     bool legacy; /* the .dat format, which has no counts */
     char *dataset;
     int chunks, entry_count;
@@ -30,6 +40,9 @@ bool imatrix_find(const struct imatrix *imatrix, const char *name, const struct 
  * and `values` is of no use, if calibration sent it no token. */
 bool imatrix_read(const struct imatrix_entry *entry, int expert, int64_t columns, float *values, bool *reached,
                   struct error *err);
+
+/* In the legacy format, an entry's values are mean squares times this number. */
+bool imatrix_read_calls(const struct stored_tensor *values, int32_t *calls, struct error *err);
 
 void imatrix_close(struct imatrix *imatrix);
 

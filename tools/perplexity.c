@@ -2,15 +2,16 @@
 #include "tools/perplexity_report.h"
 
 #include "converters/kt/kt.h"
+#include "tools/run_options.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 struct values {
     struct word_list models;
-    const char *reference, *reference_adapter, *experts, *text, *binary_text, *arithmetic, *key_cache, *value_cache;
-    int context, chunks, output_type, stride;
-    int64_t memory;
+    const char *reference, *reference_adapter, *experts, *text, *binary_text, *arithmetic;
+    int output_type, stride;
+    struct run_values run;
     struct gates gates;
 };
 
@@ -21,27 +22,16 @@ static const struct option options[] = {
     {"-m|--model",          OPTION_LIST, "MODEL", AT(models),              "a GGUF or a checkpoint folder; repeat it to score several"},
     {"-f|--file",           OPTION_TEXT, "TEXT",  AT(text),                "the text to score"},
     {"-bf|--binary-file",   OPTION_TEXT, "TEXT",  AT(binary_text),         "the same, keeping a final newline"},
-    {"-c|--ctx-size",       OPTION_INT,  "N",     AT(context),             "tokens in a chunk (default 512)"},
-    {"--chunks",            OPTION_INT,  "N",     AT(chunks),              "score only the first N chunks (default -1: all)"},
     {"--reference",         OPTION_TEXT, "MODEL", AT(reference),           "also measure KL divergence from this model"},
     {"--reference-lora",    OPTION_TEXT, "PATH",  AT(reference_adapter),   "merge an adapter into the reference; --lora merges only into -m"},
     {"--experts",           OPTION_TEXT, "DIR",   AT(experts),             "take the routed experts from a KTransformers folder"},
     {"--max-kld",           OPTION_REAL, "X",     AT(gates.max_kld),       "exit 3 if the mean KL divergence is above X"},
     {"--max-ppl-ratio",     OPTION_REAL, "X",     AT(gates.max_ppl_ratio), "exit 3 if perplexity is above X times the reference's"},
     {"--arithmetic",        OPTION_TEXT, "MODE",  AT(arithmetic),          "runtime (default if quantized) or exact"},
-    {"--memory",            OPTION_SIZE, "SIZE",  AT(memory),              "memory for activations (default 320M)"},
     {"--ppl-output-type",   OPTION_INT,  "0|1",   AT(output_type),         "1 prints the running value as a table"},
     {"--ppl-stride",        OPTION_INT,  "0",     AT(stride),              "only 0 is supported"},
-    {"-ctk|--cache-type-k", OPTION_TEXT, "TYPE",  AT(key_cache),           "f32 or f16; keys are always kept as F32"},
-    {"-ctv|--cache-type-v", OPTION_TEXT, "TYPE",  AT(value_cache),         "likewise for values"},
-    {"-b|--batch-size|-ub|--ubatch-size|-tb|--threads-batch|-s|--seed|--numa",     OPTION_IGNORED, "X"},
-    {"-ngl|--gpu-layers|--n-gpu-layers|-ot|--override-tensor|-ncmoe|--n-cpu-moe",  OPTION_IGNORED, "X"},
-    {"-dev|--device|-sm|--split-mode|-ts|--tensor-split|-mg|--main-gpu",           OPTION_IGNORED, "X"},
-    {"-cmoe|--cpu-moe|--mmap|--no-mmap|--mlock|--no-warmup|--no-escape|--no-repack", OPTION_IGNORED},
-    {"-fa|--flash-attn|-fit|--fit", OPTION_IGNORED_SWITCH},
     {"--kl-divergence|--kl-divergence-base|--save-all-logits", OPTION_UNSUPPORTED, .help = "pass --reference MODEL, which needs no logits file"},
     {"--hellaswag|--winogrande|--multiple-choice",             OPTION_UNSUPPORTED, .help = "only perplexity is measured"},
-    {"-e|--escape",                                            OPTION_UNSUPPORTED, .help = "the text is read as it is"},
     {0},
 };
 /* clang-format on */
@@ -52,10 +42,6 @@ static bool check_usage(const struct session *session, const struct values *valu
         return fail_usage(err, "unexpected argument '%s'", session->words.words[0]);
     if (!values->models.count || !values->text == !values->binary_text)
         return fail_usage(err, "expected -m MODEL and one -f TEXT");
-    if (values->context < MIN_CONTEXT || values->context > MAX_CONTEXT)
-        return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
-    if (values->chunks == 0 || values->chunks < -1)
-        return fail_usage(err, "--chunks must be at least 1, or -1 for all");
     if (!values->reference &&
         (isfinite(values->gates.max_kld) || isfinite(values->gates.max_ppl_ratio) || values->reference_adapter))
         return fail_usage(err, "--max-kld, --max-ppl-ratio and --reference-lora need --reference");
@@ -65,9 +51,7 @@ static bool check_usage(const struct session *session, const struct values *valu
         return fail_usage(err, "--ppl-output-type must be 0 or 1");
     if (values->stride)
         return fail_usage(err, "--ppl-stride is not supported: chunks do not overlap");
-    if (!choices_have("f32|f16", span_of(values->key_cache)) || !choices_have("f32|f16", span_of(values->value_cache)))
-        return fail_usage(err, "a quantized cache is not supported: -ctk and -ctv must be f32 or f16");
-    return true;
+    return run_check_usage(&values->run, err);
 }
 
 static bool open_subjects(const struct session *session, const struct values *values, struct subject *subjects,
@@ -86,6 +70,13 @@ static bool open_subjects(const struct session *session, const struct values *va
            session_open_reference(session, &subjects[0].model, values->reference, values->reference_adapter, err);
 }
 
+static bool wave_done(const struct evaluation *evaluation, int64_t first, int64_t end, struct error *err)
+{
+    (void)err;
+    print_running(evaluation->context, evaluation, first, end);
+    return true;
+}
+
 static bool run(struct session *session, void *context, struct error *err)
 {
     const struct values *values = context;
@@ -95,17 +86,17 @@ static bool run(struct session *session, void *context, struct error *err)
     int first = values->reference != NULL, count = first + values->models.count;
     struct subject *subjects = alloc_zeroed((size_t)count, sizeof *subjects);
     struct corpus corpus = {0};
-    struct corpus_options text = {values->text ? values->text : values->binary_text, !values->text, values->context,
-                                  MAX(values->chunks, 0)};
+    struct corpus_options text = {values->text ? values->text : values->binary_text, !values->text, values->run.context,
+                                  MAX(values->run.chunks, 0)};
     struct evaluation evaluation = {
         .subjects = subjects,
         .count = count,
         .has_reference = values->reference,
         .corpus = &corpus,
-        .memory = values->memory,
+        .memory = values->run.memory,
         .isa = session->isa,
         .reporter = &session->reporter,
-        .wave_done = session->json || values->models.count > 1 ? NULL : print_running,
+        .wave_done = session->json || values->models.count > 1 ? NULL : wave_done,
         .context = &(struct running_report){.session = session, .as_table = values->output_type},
     };
     bool ok = open_subjects(session, values, subjects, err) &&
@@ -124,19 +115,12 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct values values = {
-        .key_cache = "f32",
-        .value_cache = "f32",
-        .context = 512,
-        .chunks = -1,
-        .memory = 320000000,
-        .gates = {INFINITY, INFINITY},
-    };
+    struct values values = {.run = RUN_DEFAULTS, .gates = {INFINITY, INFINITY}};
     const struct command command = {
         "ingot-perplexity",
         "-m MODEL -f TEXT [options]\n\n"
         "Measures perplexity by llama-perplexity's method and, with --reference, KL divergence.",
-        {{options, &values}},
+        {{options, &values}, {run_options, &values.run}},
         run,
     };
     return command_main(&command, argc, argv);

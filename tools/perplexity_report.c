@@ -8,9 +8,8 @@ const char *arithmetic_name(enum arithmetic arithmetic)
     return arithmetic == ARITHMETIC_EXACT ? "exact" : "runtime";
 }
 
-void print_running(const struct evaluation *evaluation, int64_t first, int64_t end)
+void print_running(struct running_report *report, const struct evaluation *evaluation, int64_t first, int64_t end)
 {
-    struct running_report *report = evaluation->context;
     const struct corpus *corpus = evaluation->corpus;
     const struct token_score *scores = evaluation->subjects[evaluation->count - 1].scores;
     int64_t per_chunk = corpus_scored(corpus).count;
@@ -29,6 +28,11 @@ void print_running(const struct evaluation *evaluation, int64_t first, int64_t e
     if (!report->as_table && (shares_screen || end == corpus->chunks))
         printf("\n");
     fflush(stdout);
+}
+
+void print_final_estimate(struct estimate ppl)
+{
+    printf("Final estimate: PPL = %.4f +/- %.5f\n", ppl.value, ppl.error);
 }
 
 static json_t *result_json(const struct evaluation *evaluation, const struct subject *subject,
@@ -68,7 +72,7 @@ static void print_summary(const struct evaluation *evaluation, const struct subj
     print_text(span_of(subject->model.path), 0);
     printf(": %" PRId64 " tokens scored in %" PRId64 " chunks of %" PRId64 ", %s arithmetic\n", summary->tokens,
            evaluation->corpus->chunks, evaluation->corpus->length, arithmetic_name(subject->arithmetic));
-    printf("Final estimate: PPL = %.4f +/- %.5f\n", summary->ppl.value, summary->ppl.error);
+    print_final_estimate(summary->ppl);
     if (!evaluation->has_reference)
         return;
     printf("Mean PPL(base)        : %10.6f +/- %.6f\n", summary->reference_ppl.value, summary->reference_ppl.error);

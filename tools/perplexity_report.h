@@ -20,8 +20,10 @@ struct running_report {
     struct moments nll;
 };
 
-/* A `wave_done` whose context is a struct running_report. It follows the last subject. */
-void print_running(const struct evaluation *evaluation, int64_t first, int64_t end);
+/* For the chunks of a wave that is done. It follows the last subject. */
+void print_running(struct running_report *report, const struct evaluation *evaluation, int64_t first, int64_t end);
+
+void print_final_estimate(struct estimate ppl);
 
 /* Prints one candidate's result, and tells the session if it misses a gate. */
 void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject,

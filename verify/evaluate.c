@@ -26,16 +26,22 @@ static bool check_same_vocabulary(const struct model *a, const struct model *b, 
     return true;
 }
 
-/* Waves are made equal, since a short last one would read every weight for few tokens. */
-static int64_t chunks_per_wave(const struct evaluation *evaluation)
+/* The first wave of `chunks` chunks. Waves are made equal, since a short last one would read every weight for few tokens. */
+static int64_t chunks_per_wave(const struct evaluation *evaluation, int64_t chunks)
 {
-    int64_t shared = 0, own = 0, chunks = evaluation->corpus->chunks;
+    int64_t shared = 0, own = 0;
     for (int i = 0; i < evaluation->count; i++) {
         shared = MAX(shared, engine_bytes_per_token(&evaluation->subjects[i].model));
         own += pass_bytes_per_token(&evaluation->subjects[i].model.hp);
     }
     int64_t most = MAX(MIN(evaluation->memory / MAX(shared + own, 1), MAX_WAVE_TOKENS) / evaluation->corpus->length, 1);
     return divide_up(chunks, divide_up(chunks, most));
+}
+
+/* Where scored position number `index` lies in chunks of `length`. */
+static int64_t scored_row(int64_t length, struct positions scored, int64_t index)
+{
+    return index / scored.count * length + scored.first + index % scored.count;
 }
 
 static bool check_finite(const struct subject *subject, int64_t first, int64_t end, int64_t per_chunk,
@@ -48,6 +54,28 @@ static bool check_finite(const struct subject *subject, int64_t first, int64_t e
     return true;
 }
 
+/* One logit of every position shows the observer the head's input. Only the scored positions go on. */
+static bool observe_head(struct pass *pass, struct positions scored, struct error *err)
+{
+    struct backend *backend = pass->engine->backend;
+    struct matrix logit;
+    if (!backend->ops->reserve(backend, &pass->engine->wide, pass->hidden.rows, 1, &logit, err) ||
+        !pass_logits(pass, 0, logit, err))
+        return false;
+
+    int64_t count = pass->chunks * scored.count;
+    int32_t *rows = alloc_zeroed((size_t)count, sizeof *rows);
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = (int32_t)scored_row(pass->length, scored, i);
+    backend->ops->compact(backend, rows, count, pass->hidden);
+    free(rows);
+    pass->hidden.rows = count;
+    pass->live = scored;
+    pass->observer = NULL;
+    operand_set(&pass->head_input, pass->hidden, pass->arithmetic);
+    return true;
+}
+
 static bool run_layers(const struct evaluation *evaluation, struct pass *passes, int64_t first, int64_t chunks,
                        struct error *err)
 {
@@ -55,16 +83,18 @@ static bool run_layers(const struct evaluation *evaluation, struct pass *passes,
     bool ok = true;
     for (int i = 0; ok && i < evaluation->count; i++) {
         struct pass *pass = &passes[i];
+        pass->observer = evaluation->observer;
         ok = pass_embed(pass, corpus->tokens + first * corpus->length, chunks, err);
         for (int layer = 0, layers = pass->model->hp.layers; ok && layer < layers; layer++) {
             double share = (i + (double)layer / layers) / evaluation->count;
             report_progress(evaluation->reporter,
                             (int64_t)(((double)first + share * (double)chunks) * (double)corpus->length),
                             corpus->chunks * corpus->length, "tokens");
-            ok = pass_attention(pass, layer, layer == layers - 1 ? corpus_scored(corpus) : pass->live, err) &&
+            bool narrows = layer == layers - 1 && !pass->observer;
+            ok = pass_attention(pass, layer, narrows ? corpus_scored(corpus) : pass->live, err) &&
                  pass_ffn(pass, layer, err);
         }
-        ok = ok && pass_finish(pass, err);
+        ok = ok && pass_finish(pass, err) && (!pass->observer || observe_head(pass, corpus_scored(corpus), err));
     }
     return ok;
 }
@@ -77,7 +107,7 @@ static bool score_wave(const struct evaluation *evaluation, struct pass *passes,
     int32_t *targets = alloc_zeroed((size_t)(chunks * scored.count), sizeof *targets);
     struct token_score **scores = alloc_zeroed((size_t)evaluation->count, sizeof(struct token_score *));
     for (int64_t i = 0; i < chunks * scored.count; i++)
-        targets[i] = corpus->tokens[(first + i / scored.count) * corpus->length + scored.first + i % scored.count + 1];
+        targets[i] = corpus->tokens[first * corpus->length + scored_row(corpus->length, scored, i) + 1];
     for (int i = 0; i < evaluation->count; i++)
         scores[i] = evaluation->subjects[i].scores + first * scored.count;
 
@@ -94,7 +124,8 @@ static bool open_subject(const struct evaluation *evaluation, int index, struct 
 {
     const struct corpus *corpus = evaluation->corpus;
     struct subject *subject = &evaluation->subjects[index];
-    subject->scores = alloc_zeroed((size_t)(corpus->chunks * corpus_scored(corpus).count), sizeof *subject->scores);
+    if (!evaluation->unscored)
+        subject->scores = alloc_zeroed((size_t)(corpus->chunks * corpus_scored(corpus).count), sizeof *subject->scores);
     if ((index > 0 && !check_same_vocabulary(&evaluation->subjects[0].model, &subject->model, err)) ||
         !pass_open(pass, engine, &subject->model, subject->arithmetic, corpus->length, err))
         return false;
@@ -113,12 +144,12 @@ bool evaluate(const struct evaluation *evaluation, struct error *err)
     for (int i = 0; ok && i < evaluation->count; i++)
         ok = open_subject(evaluation, i, &engine, &passes[i], err);
 
-    int64_t wave = chunks_per_wave(evaluation);
-    for (int64_t first = 0; ok && first < corpus->chunks; first += wave) {
-        int64_t chunks = MIN(wave, corpus->chunks - first);
-        ok = run_layers(evaluation, passes, first, chunks, err) && score_wave(evaluation, passes, first, chunks, err);
-        if (ok && evaluation->wave_done)
-            evaluation->wave_done(evaluation, first, first + chunks);
+    int64_t period = evaluation->period ? evaluation->period : corpus->chunks;
+    for (int64_t first = 0, chunks = 0; ok && first < corpus->chunks; first += chunks) {
+        chunks = chunks_per_wave(evaluation, MIN(period - first % period, corpus->chunks - first));
+        ok = run_layers(evaluation, passes, first, chunks, err) &&
+             (evaluation->unscored || score_wave(evaluation, passes, first, chunks, err)) &&
+             (!evaluation->wave_done || evaluation->wave_done(evaluation, first, first + chunks, err));
     }
     report_progress(evaluation->reporter, corpus->chunks * corpus->length, corpus->chunks * corpus->length, "tokens");
 

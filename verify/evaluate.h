@@ -21,8 +21,12 @@ struct evaluation {
     enum isa isa;
     const struct reporter *reporter;
 
-    /* Called, if set, when the chunks from `first` up to `end` have their scores. */
-    void (*wave_done)(const struct evaluation *evaluation, int64_t first, int64_t end);
+    struct observer *observer; /* if set, it sees every position once at every matrix, the head included */
+    bool unscored;             /* no logits are computed, and subjects get no scores */
+    int64_t period;            /* if not 0, a wave ends at every multiple of this many chunks */
+
+    /* Called, if set, when the chunks from `first` up to `end` are done. */
+    bool (*wave_done)(const struct evaluation *evaluation, int64_t first, int64_t end, struct error *err);
     void *context;
 };
 

@@ -19,7 +19,7 @@ struct imatrix {
     const struct file *file;
     struct store store;
     struct meta meta; /* empty in the legacy format */
-    bool legacy; /* the .dat format, which has no counts */
+    bool legacy;      /* the .dat format, which has no counts */
     char *dataset;
     int chunks, entry_count;
 };

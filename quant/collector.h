@@ -4,8 +4,8 @@
 #define INGOT_QUANT_COLLECTOR_H
 
 #include "common/output.h"
-#include "formats/imatrix_sum.h"
 #include "engine/forward.h"
+#include "formats/imatrix_sum.h"
 
 /* It must not be moved once it is open. */
 struct collector {

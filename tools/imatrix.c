@@ -1,4 +1,5 @@
 /* ingot-imatrix: gathers and merges importance matrices. */
+#include "formats/model/derive.h"
 #include "quant/collector.h"
 #include "tools/imatrix_copies.h"
 #include "tools/imatrix_report.h"
@@ -68,14 +69,24 @@ static bool check_usage(const struct session *session, const struct values *valu
     return run_check_usage(&values->run, err);
 }
 
+/* A checkpoint gets the entries and the rounding of its GGUF, which may have a head of its own and has F32 gates. */
+static void match_gguf(struct model *model)
+{
+    if (model->arch->quirks & NEEDS_HEAD)
+        model_untie(model);
+    for (struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++)
+        if (tensor->role == T_ROUTER || tensor->role == T_SHARED_WEIGHT)
+            *tensor->views = view_change(&model->arena, *tensor->views, (struct change){.scale = 1});
+}
+
 static bool open_model(struct job *job, struct error *err)
 {
     struct model *model = &job->subject.model;
     struct collector_options collecting = {job->copies.output.path, job->values->process_output, job->session->isa};
     if (!session_open_model(job->session, model, job->values->model, READ_MODEL, err))
         return false;
-    if (model->is_checkpoint && model->arch->quirks & NEEDS_HEAD) /* entries have the names of its GGUF */
-        model_untie(model);
+    if (model->is_checkpoint)
+        match_gguf(model);
     return checkpoint_check_output(model, job->copies.output.path, err) &&
            collector_open(&job->collector, model, collecting, &job->sum, err);
 }

@@ -119,12 +119,14 @@ static void print_summary(const struct imatrix_result *result, const json_t *rep
 bool print_imatrix(const struct session *session, const struct imatrix_result *result, struct error *err)
 {
     const struct imatrix_sum *sum = result->sum;
-    json_t *report = json_pack("{so si sI si}", "file", result->path ? json_from_span(span_of(result->path)) : json_null(),
-                               "entries", sum->count, "chunks", (json_int_t)sum->chunks, "context", sum->chunk_size);
+    json_t *report =
+        json_pack("{so si sI si}", "file", result->path ? json_from_span(span_of(result->path)) : json_null(),
+                  "entries", sum->count, "chunks", (json_int_t)sum->chunks, "context", sum->chunk_size);
     if (result->ppl.value != 0)
         json_object_update_new(report, json_pack("{so so}", "ppl", json_from_double(result->ppl.value), "ppl_error",
                                                  json_from_double(result->ppl.error)));
-    bool ok = add_coverage(sum, report, err) && (!result->with_statistics || report_statistics(session, sum, report, err));
+    bool ok =
+        add_coverage(sum, report, err) && (!result->with_statistics || report_statistics(session, sum, report, err));
     if (ok && session->json)
         print_json(json_incref(report));
     else if (ok)

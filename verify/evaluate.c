@@ -26,7 +26,8 @@ static bool check_same_vocabulary(const struct model *a, const struct model *b, 
     return true;
 }
 
-/* The first wave of `chunks` chunks. Waves are made equal, since a short last one would read every weight for few tokens. */
+/* The first wave of `chunks` chunks. Waves are made equal, since a short last one would read every weight for few
+ * tokens. */
 static int64_t chunks_per_wave(const struct evaluation *evaluation, int64_t chunks)
 {
     int64_t shared = 0, own = 0;

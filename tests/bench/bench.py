@@ -103,6 +103,28 @@ class Bench:
         run(self.peer("llama.cpp", "imatrix"), "-m", model, "-f", CALIBRATION, "-o", path, *options)
         return path
 
+    def imatrix(self, folder, floats, judged):
+        for extra in [[], ["--no-ppl"]]:
+            label = " ".join(["imatrix", *extra])
+            arguments = ["-f", CALIBRATION, "-o", self.out, "-c", 512, "--chunks", 16, "-t", self.threads, *extra]
+            ours = self.measure(f"ingot-{label}", floats, *self.ours("imatrix"), "-m", floats, *arguments)
+            command = [*self.ours("imatrix"), "-m", folder, *arguments]
+            direct = self.measure(f"ingot-{label} from the checkpoint", folder, *command)
+            self.compare(f"{label} memory, MB", max(ours.megabytes, direct.megabytes), high=1000, judged=judged)
+            for name in self.peers:
+                command = [self.peer(name, "imatrix"), "-m", floats, *arguments]
+                if theirs := self.measure_peer(f"{name} {label}", floats, *command, slow=True):
+                    low = 2 if name == "llama.cpp" else 1
+                    self.compare(f"{label} speed over {name}'s", theirs.seconds / ours.seconds, low=low, judged=judged)
+
+    def imatrices(self):
+        for name in REAL_MODELS:
+            print(f"{name}, importance matrices:")
+            folder, floats = download(name), self.scratch / "floats.gguf"
+            run(*self.ours("convert"), "--force", folder, floats)
+            self.imatrix(folder, floats, judged=name == "granite")
+            floats.unlink()
+
     def perplexity(self, model, mix, judged):
         arguments = ["-m", model, "-f", WIKI, "-c", 512, "--chunks", 8, "-t", self.threads]
         ours = self.measure(f"ingot-perplexity {mix}", model, *self.ours("perplexity"), *arguments)
@@ -219,7 +241,9 @@ def main():
     parser.add_argument("--llama-cpp", type=Path)
     parser.add_argument("--ik", type=Path)
     parser.add_argument(
-        "--cases", nargs="+", default=["standard", "folders", "depth", "deepseek", "families", *REAL_MODELS]
+        "--cases",
+        nargs="+",
+        default=["standard", "folders", "depth", "deepseek", "families", "imatrices", *REAL_MODELS],
     )
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
@@ -233,7 +257,7 @@ def main():
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))
-        special = {name: getattr(bench, name) for name in ["depth", "folders", "deepseek", "families"]}
+        special = {name: getattr(bench, name) for name in ["depth", "folders", "deepseek", "families", "imatrices"]}
         for case in options.cases:
             special[case]() if case in special else bench.model(case)
     print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")

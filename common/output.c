@@ -70,7 +70,7 @@ static bool create_partial(struct output_file *file, struct error *err)
     return reserved || fail(err, "%s: cannot reserve %.1f MB: %s", file->path, 1e-6 * file->size, strerror(errno));
 }
 
-bool output_create(struct output *output, const struct file_set *inputs, struct error *err)
+bool output_check(const struct output *output, const struct file_set *inputs, struct error *err)
 {
     for (int i = 0; i < output->count; i++) {
         const struct output_file *file = &output->files[i];
@@ -78,6 +78,13 @@ bool output_create(struct output *output, const struct file_set *inputs, struct 
             !check_free(file->path, output->replace, err))
             return false;
     }
+    return true;
+}
+
+bool output_create(struct output *output, const struct file_set *inputs, struct error *err)
+{
+    if (!output_check(output, inputs, err))
+        return false;
     for (int i = 0; i < output->count; i++)
         if (!create_partial(&output->files[i], err))
             return false;

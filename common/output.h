@@ -22,7 +22,10 @@ void output_add(struct output *output, const char *path, int64_t size);
 
 int64_t output_size(const struct output *output);
 
-/* Refuses names that are taken or lead to an input, then creates every `NAME.partial` and reserves its space. */
+/* Refuses names that are taken or lead to an input. */
+bool output_check(const struct output *output, const struct file_set *inputs, struct error *err);
+
+/* Does that, then creates every `NAME.partial` and reserves its space. */
 bool output_create(struct output *output, const struct file_set *inputs, struct error *err);
 
 /* Safe from any thread. Writing to disk starts as it goes, which bounds the dirty pages. */

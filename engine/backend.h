@@ -68,6 +68,11 @@ struct product {
     const float *gates; /* an expert's: the routing weight of each input row */
 };
 
+static inline int64_t product_input(const struct product *product, int64_t t)
+{
+    return product->inputs ? product->inputs[t] : product->first_input + t;
+}
+
 struct norm {
     const struct tensor *gain, *bias; /* the bias may be NULL; rows wider than the gain are normed piece by piece */
     bool centred;                     /* a layer norm, not an RMS norm */

@@ -125,7 +125,8 @@ static struct target calibration_target(const struct folder *folder, const struc
                            target_of(folder, item).grid};
 }
 
-bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter, struct error *err)
+bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa,
+                     const struct reporter *reporter, struct error *err)
 {
     struct folder *folder = &plan->folder;
     enum packed_layout layout = folder->format.layout;
@@ -147,7 +148,9 @@ bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, 
         .run = run_unit,
         .context = plan,
     };
-    bool ok = folder_start(folder, err) && (calibration ? calibrate_run(calibration, &job, targets, err) : stream_run(&job, err)) && output_commit(&folder->shards.output, err);
+    bool ok = folder_start(folder, err) &&
+              (calibration ? calibrate_run(calibration, &job, targets, err) : stream_run(&job, err)) &&
+              output_commit(&folder->shards.output, err);
     free(targets);
     free(pieces);
     return ok;

@@ -21,7 +21,8 @@ bool folder_plan_routes(struct folder_plan *plan, const struct importance *impor
 struct route folder_item_route(const struct folder *folder, const struct folder_item *item);
 
 /* Streams the model into the folder and commits it. A failure leaves no file. `calibration` may be NULL. */
-bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter, struct error *err);
+bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa,
+                     const struct reporter *reporter, struct error *err);
 
 void folder_plan_free(struct folder_plan *plan);
 

@@ -74,6 +74,20 @@ static bool normalize(float *values, int64_t count)
     return isnormal(total);
 }
 
+static struct column_weights weights_from(float *values, int64_t columns, float floor, bool trusted)
+{
+    if (!normalize(values, columns))
+        return (struct column_weights){0};
+    for (int64_t i = 0; i < columns; i++)
+        values[i] += floor;
+    return (struct column_weights){values, trusted};
+}
+
+struct column_weights importance_from_energies(float *energies, int64_t columns)
+{
+    return weights_from(energies, columns, MEASURED_FLOOR, true);
+}
+
 /* The sum of squares of each column, over the first `rows` rows. */
 static bool column_energy(const struct view *view, int64_t rows, float *energy, struct error *err)
 {
@@ -122,10 +136,9 @@ bool importance_read(const struct model *model, const struct tensor *tensor, con
         (!measured && norm && !estimate(tensor, norm, values, err)))
         return false;
 
-    bool usable = (measured || norm) && normalize(values, columns);
-    for (int64_t i = 0; usable && i < columns; i++)
-        values[i] += measured ? MEASURED_FLOOR : ESTIMATED_FLOOR;
-    *weights = (struct column_weights){usable ? values : NULL, usable && (measured || tensor->role == T_V)};
+    *weights = measured ? importance_from_energies(values, columns)
+               : norm   ? weights_from(values, columns, ESTIMATED_FLOOR, tensor->role == T_V)
+                        : (struct column_weights){0};
     *memory = (struct importance_memory){memory->values, tensor, view, *weights};
     return true;
 }

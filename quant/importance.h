@@ -31,6 +31,9 @@ bool importance_find(const struct importance *importance, const struct model *mo
 /* Refuses an importance matrix that turned out to cover nothing. */
 bool importance_check_coverage(const struct importance *importance, const struct coverage *coverage, struct error *err);
 
+/* Turns measured sums of squares into importance, in place. */
+struct column_weights importance_from_energies(float *energies, int64_t columns);
+
 /* A thread's last importance, which the next unit mostly needs again. */
 struct importance_memory {
     struct buffer values;

@@ -27,7 +27,7 @@ static void add_factors(struct plan *plan, struct model *model, int index)
         (struct view){.memory = factors, .type = TYPE_F32, .rows = 1, .columns = count};
 }
 
-static bool plan_tensor(struct plan *plan, int index, const struct importance *importance, struct error *err)
+static bool plan_tensor(struct plan *plan, int index, struct error *err)
 {
     const struct tensor *tensor = &plan->model->tensors[index];
     enum type to = plan->placements[index].type = type_for_row(plan->wanted[index], tensor->shape.dims[0]);
@@ -38,7 +38,18 @@ static bool plan_tensor(struct plan *plan, int index, const struct importance *i
             return false;
         quantized |= route.action == ACTION_QUANTIZE;
     }
-    return !quantized || importance_find(importance, plan->model, tensor, &plan->entries[index], &plan->coverage, err);
+    return !quantized ||
+           importance_find(plan->importance, plan->model, tensor, &plan->entries[index], &plan->coverage, err);
+}
+
+bool plan_retype(struct plan *plan, struct error *err)
+{
+    route_log_free(&plan->routes);
+    plan->coverage = (struct coverage){0};
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        if (!plan_tensor(plan, i, err))
+            return false;
+    return importance_check_coverage(plan->importance, &plan->coverage, err);
 }
 
 /* The file type of the type that most weights have, or -1. */
@@ -86,6 +97,7 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
     size_t count = 2 * (size_t)model->tensor_count; /* each may gain a tensor of factors */
     const struct file *imatrix = importance->imatrix.file;
     plan->model = model;
+    plan->importance = importance;
     plan->rules = recipe->allowed;
     plan->wanted = alloc_zeroed(count, sizeof *plan->wanted);
     plan->placements = alloc_zeroed(count, sizeof *plan->placements);
@@ -95,10 +107,7 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
         return false;
     for (int i = 0; i < model->tensor_count; i++)
         add_factors(plan, model, i);
-    for (int i = 0; i < model->tensor_count; i++)
-        if (!plan_tensor(plan, i, importance, err))
-            return false;
-    if (!importance_check_coverage(importance, &plan->coverage, err))
+    if (!plan_retype(plan, err))
         return false;
 
     label(model, plan, recipe);
@@ -109,7 +118,26 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
 
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err)
 {
+    bool replace = plan->writer.output.replace;
+    gguf_writer_close(&plan->writer);
+    plan->writer.output.replace = replace;
     return gguf_writer_plan(&plan->writer, plan->model, path, split, plan->placements, err);
+}
+
+struct text plan_type_rules(const struct plan *plan)
+{
+    struct text rules = {0};
+    for (int i = 0; i < plan->model->tensor_count; i++) {
+        const struct tensor *tensor = &plan->model->tensors[i];
+        if (!tensor_is_matrix(tensor) || !type_is_encodable(plan->placements[i].type))
+            continue;
+        text_add_string(&rules, "^");
+        text_add_replacing(&rules, span_of(tensor->name), ".", "\\.");
+        text_add_string(&rules, "$=");
+        text_add_string(&rules, type_name(plan->placements[i].type));
+        text_add_string(&rules, "\n");
+    }
+    return rules;
 }
 
 void plan_free(struct plan *plan)

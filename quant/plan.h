@@ -12,6 +12,7 @@
 /* Arrays follow the model's tensors. */
 struct plan {
     const struct model *model;
+    const struct importance *importance;
     enum type *wanted; /* differs from the placement's type where the row forced a fallback */
     struct placement *placements;
     struct imatrix_entry *entries;
@@ -25,11 +26,18 @@ struct plan {
 bool plan_choose_types(struct plan *plan, struct model *model, const struct recipe *recipe,
                        const struct importance *importance, struct error *err);
 
-/* Fixes files and offsets. The metadata must not change after this. */
+/* Follows a change to `wanted`. */
+bool plan_retype(struct plan *plan, struct error *err);
+
+/* The types, as --tensor-type-file reads them. */
+struct text plan_type_rules(const struct plan *plan);
+
+/* Fixes files and offsets. Call it again after any change to the metadata or the types. */
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err);
 
 /* Streams the model into the output and commits it. A failure leaves no file. `calibration` may be NULL. */
-bool plan_run(struct plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter, struct error *err);
+bool plan_run(struct plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter,
+              struct error *err);
 
 void plan_free(struct plan *plan);
 

@@ -90,19 +90,24 @@ static enum type for_kt(enum type type, int64_t columns)
     return bits <= 4 ? TYPE_Q4_K : TYPE_Q5_K;
 }
 
-static enum type choose(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
-                        enum type by_rule, bool has_imatrix)
+/* TYPE_NONE if the user has not set one. */
+static enum type named_type(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                            enum type by_rule)
 {
-    if (!tensor_is_matrix(tensor))
-        return model->is_checkpoint ? TYPE_F32 : tensor_type(tensor);
     if (tensor->role == T_OUTPUT && recipe->leave_output)
         return keeping_type(model, tensor);
     if (tensor->role == T_EMBEDDING && recipe->embedding_type != TYPE_NONE)
         return recipe->embedding_type;
-    if (tensor == model_head(model) && recipe->output_type != TYPE_NONE)
-        return recipe->output_type;
-    if (by_rule != TYPE_NONE)
-        return by_rule;
+    return tensor == model_head(model) && recipe->output_type != TYPE_NONE ? recipe->output_type : by_rule;
+}
+
+static enum type choose(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                        enum type named, bool has_imatrix)
+{
+    if (!tensor_is_matrix(tensor))
+        return model->is_checkpoint ? TYPE_F32 : tensor_type(tensor);
+    if (named != TYPE_NONE)
+        return named;
     enum type type = by_mix(recipe, model, tensor, has_imatrix);
     return recipe->for_kt && tensor_is_experts(tensor) ? for_kt(type, tensor->shape.dims[0]) : type;
 }
@@ -123,16 +128,36 @@ static bool apply_rule(const struct type_rule *rule, const struct model *model, 
     return used || fail_usage(err, "type rule '%s' matches no weight matrix; --dry-run lists their names", rule->text);
 }
 
-bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
-                  struct error *err)
+static bool name_types(const struct recipe *recipe, const struct model *model, enum type *types, struct error *err)
 {
-    if (recipe->mix && recipe->mix->needs_imatrix && !has_imatrix)
-        return fail_usage(err, "%s needs --imatrix", mix_name(recipe->mix).text);
     for (int i = 0; i < model->tensor_count; i++)
         types[i] = TYPE_NONE;
     for (int r = recipe->rule_count - 1; r >= 0; r--)
         if (!apply_rule(&recipe->rules[r], model, types, err))
             return false;
+    for (int i = 0; i < model->tensor_count; i++)
+        types[i] = named_type(recipe, model, &model->tensors[i], types[i]);
+    return true;
+}
+
+bool recipe_find_named(const struct recipe *recipe, const struct model *model, bool *named, struct error *err)
+{
+    enum type *types = alloc_zeroed((size_t)model->tensor_count, sizeof *types);
+    bool ok = name_types(recipe, model, types, err);
+    for (int i = 0; i < model->tensor_count; i++)
+        named[i] = types[i] != TYPE_NONE;
+    free(types);
+    return ok;
+}
+
+bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
+                  struct error *err)
+{
+    has_imatrix |= recipe->calibrated;
+    if (recipe->mix && recipe->mix->needs_imatrix && !has_imatrix)
+        return fail_usage(err, "%s needs --imatrix or --calibrate", mix_name(recipe->mix).text);
+    if (!name_types(recipe, model, types, err))
+        return false;
     for (int i = 0; i < model->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         types[i] = choose(recipe, model, tensor, types[i], has_imatrix);

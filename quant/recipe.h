@@ -22,7 +22,8 @@ struct recipe {
     bool pure;         /* the mix's base type everywhere */
     bool leave_output; /* output.weight keeps its type */
     struct route_rules allowed;
-    bool for_kt; /* experts get only types that kt-kernel runs */
+    bool calibrated; /* the mix has the types that it has with an importance matrix */
+    bool for_kt;     /* experts get only types that kt-kernel runs */
 
     /* ingot-convert's treatment of packed weights, whatever the mix. */
     enum { PACKED_BY_MIX, PACKED_KEEP_FP4, PACKED_KEEP } packed;
@@ -43,6 +44,9 @@ bool recipe_add_rule_file(struct recipe *recipe, const char *path, struct error 
 /* Fills in the type wanted for every tensor, before any fallback. A rule that matches no matrix is a usage error. */
 bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
                   struct error *err);
+
+/* Marks the tensors whose type the user has set, and not the mix. */
+bool recipe_find_named(const struct recipe *recipe, const struct model *model, bool *named, struct error *err);
 
 void recipe_free(struct recipe *recipe);
 

@@ -7,7 +7,7 @@ INLINE void add_rows(struct matrix input, const struct product *product, int64_t
 {
     const float *rows[ROWS_AT_ONCE];
     for (int r = 0; r < count; r++)
-        rows[r] = matrix_row(input, product->inputs ? product->inputs[first + r] : product->first_input + first + r);
+        rows[r] = matrix_row(input, product_input(product, first + r));
     for (int64_t i = 0; i < input.columns; i++) {
         double sum = sums[i];
         UNROLL

@@ -115,8 +115,11 @@ static bool run(const struct command *command, const struct option_table *tables
 int command_main(const struct command *command, int argc, char **argv)
 {
     struct common_values common = {0};
-    struct option_table tables[4] = {command->tables[0], command->tables[1]};
-    tables[command->tables[1].options ? 2 : 1] = (struct option_table){common_options, &common};
+    struct option_table tables[COUNT_OF(command->tables) + 2] = {0};
+    size_t count = 0;
+    for (; count < COUNT_OF(command->tables) && command->tables[count].options; count++)
+        tables[count] = command->tables[count];
+    tables[count] = (struct option_table){common_options, &common};
 
     struct console console = console_open(command->name);
     struct session session = {.isa = isa_best(), .reporter = console_reporter(&console)};

@@ -21,7 +21,7 @@ struct session {
 struct command {
     const char *name;
     const char *usage; /* the arguments, then a description */
-    struct option_table tables[2];
+    struct option_table tables[3];
 
     /* `values` is that of the first table. */
     bool (*run)(struct session *session, void *values, struct error *err);

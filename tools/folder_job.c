@@ -76,25 +76,28 @@ static void print_serving(const struct folder *folder)
     }
 }
 
-static void print_folder_plan(const struct session *session, const struct folder_plan *plan, bool dry_run)
+static void print_folder_plan(const struct session *session, const struct folder_plan *plan,
+                              const struct write_values *values)
 {
+    bool dry_run = values->dry_run;
     const struct folder *folder = &plan->folder;
     const struct output *output = &folder->shards.output;
     int64_t bytes = output_size(output), weights = count_weights(folder), group = folder->format.group;
     double bits = 8 * (double)bytes / (double)weights;
     if (session->json) {
         print_json(json_pack(
-            "{sb ss so sI sI sI sf so so so}", "dry_run", dry_run, "method", folder->format.name, "threadpool_count",
+            "{sb ss so sI sI sI sf so so so so}", "dry_run", dry_run, "method", folder->format.name, "threadpool_count",
             folder->request.type->experts_only ? json_integer(folder->request.pools) : json_null(), "group_size",
             (json_int_t)(group == WHOLE_ROW ? -1 : group), "weights", (json_int_t)weights, "bytes", (json_int_t)bytes,
             "bits_per_weight", bits, "files", files_json(output), "imatrix", coverage_json(&plan->coverage), "tensors",
-            items_json(folder)));
+            items_json(folder), "calibration", calibration_json(values->calibration)));
         return;
     }
     printf("%s ", dry_run ? "Would write" : "Wrote");
     print_text(span_of(folder->shards.folder), 0);
     printf(" (%d files, %.1f MB)\n%.1f M %sweights at %.2f bits per weight\n", output->count, 1e-6 * (double)bytes,
            1e-6 * (double)weights, folder->request.type->experts_only ? "expert " : "", bits);
+    print_calibration(values->calibration, bytes);
     print_serving(folder);
 }
 
@@ -120,10 +123,12 @@ bool write_folder(const struct session *session, const struct write_values *valu
               folder_plan_routes(&plan, importance, err);
     if (ok)
         note_plan(session, &plan);
-    ok = ok && (values->dry_run || folder_plan_run(&plan, values->calibration, session->isa, &session->reporter, err));
+    ok = ok &&
+         (values->dry_run || folder_plan_run(&plan, calibration_of(values), session->isa, &session->reporter, err)) &&
+         calibration_finish(values->calibration, session, path, request.type->experts_only, values->dry_run, err);
     if (ok) {
         route_log_note_run(&plan.routes, &session->reporter);
-        print_folder_plan(session, &plan, values->dry_run);
+        print_folder_plan(session, &plan, values);
     }
     folder_plan_free(&plan);
     return ok;

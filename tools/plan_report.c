@@ -88,15 +88,26 @@ static void print_tensor(const struct plan *plan, int index)
     printf("\n");
 }
 
-void print_plan(const struct session *session, const struct plan *plan, bool dry_run)
+void print_plan(const struct session *session, const struct plan *plan, const struct write_values *values,
+                const char *rules_path)
 {
     struct totals totals = add_up(plan);
+    bool dry_run = values->dry_run;
     if (session->json) {
-        print_json(plan_json(plan, &totals, dry_run));
+        json_t *report = plan_json(plan, &totals, dry_run);
+        json_object_set_new(report, "calibration", calibration_json(values->calibration));
+        json_object_set_new(report, "types_file", rules_path ? json_from_span(span_of(rules_path)) : json_null());
+        print_json(report);
         return;
     }
-    for (int i = 0; dry_run && i < plan->model->tensor_count; i++)
-        print_tensor(plan, i);
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        if (dry_run || (rules_path && tensor_is_matrix(&plan->model->tensors[i])))
+            print_tensor(plan, i);
+    if (rules_path) {
+        printf("%s these types, for --tensor-type-file, to ", dry_run ? "Would save" : "Saved");
+        print_text(span_of(rules_path), 0);
+        printf("\n");
+    }
     for (int i = 0; i < plan->writer.output.count; i++) {
         printf("%s ", dry_run ? "Would write" : "Wrote");
         print_text(span_of(plan->writer.output.files[i].path), 0);
@@ -110,4 +121,5 @@ void print_plan(const struct session *session, const struct plan *plan, bool dry
             separator = ",";
         }
     printf("%s\n", *separator ? "" : " none");
+    print_calibration(values->calibration, output_size(&plan->writer.output));
 }

@@ -12,6 +12,7 @@
 
 struct values {
     struct write_values write;
+    struct calibration_job calibration;
     struct recipe recipe;
     struct folder_request folder; /* no type for a GGUF */
     const char *imatrix, *output_type, *embedding_type, *prune_layers, *runtime;
@@ -55,9 +56,15 @@ static bool parse_type(const char *word, struct values *values, struct error *er
     return false;
 }
 
-/* IN [OUT] TYPE [THREADS]. Of three words, the second is the type if it can be and a number follows. */
+/* IN [OUT] TYPE [THREADS]. Of three words, the second is the type if it can be and a number follows. With a size
+ * to meet, the type may be left out. */
 static bool parse_words(const struct word_list *list, struct values *values, const char **out, struct error *err)
 {
+    if (calibration_has_budget(&values->calibration) &&
+        (list->count == 1 || (list->count == 2 && !parse_type(list->words[1], values, err)))) {
+        *out = list->count == 2 ? list->words[1] : NULL;
+        return true;
+    }
     if (list->count < 2 || list->count > 4)
         return fail_usage(err, "expected IN [OUT] TYPE [THREADS]");
     int threads = 0;
@@ -194,17 +201,37 @@ static bool write_output(const struct session *session, const struct values *val
     return ok;
 }
 
-#include "verify/corpus.h"
-#include "quant/calibrate/knob.h"
-static bool provisional(struct values *values, struct model *model, struct error *err)
+static bool check_calibration_usage(struct values *values, struct error *err)
 {
-    static struct corpus corpus; static struct calibration c;
-    if (!getenv("CAL")) return true;
-    if (!corpus_load(&corpus, &(struct corpus_options){getenv("CAL"), false, knob("CTX", 512), knob("N", 32)}, model, err)) return false;
-    c = (struct calibration){corpus.tokens, corpus.length, corpus.chunks, knob("NODRIFT", 0)};
-    values->write.calibration = &c;
+    const struct folder_type *type = values->folder.type;
+    const struct mix *mix = values->recipe.mix;
+    if (!values->calibration.text)
+        return true;
+    if (values->imatrix)
+        return fail_usage(err, "--imatrix is not for a calibrated run, which measures more than it holds");
+    if (calibration_has_budget(&values->calibration) && (type || values->recipe.pure))
+        return fail_usage(err, "--target-size and --target-bpw choose the types of a GGUF, and not with --pure");
+    if (values->recipe.allowed.exact || (type && !packed_is_integer(&type->format)) ||
+        (!type && !calibration_has_budget(&values->calibration) && !values->recipe.rule_count &&
+         (!mix || !type_is_quantized(mix->base))))
+        return fail_usage(err,
+                          "--calibrate needs an output that is rounded to integers: not COPY, floats, FP8 or --exact");
+    values->recipe.calibrated = true;
+    values->write.calibration = &values->calibration;
     return true;
 }
+
+static bool prepare_calibration(const struct session *session, struct values *values, const struct model *model,
+                                struct error *err)
+{
+    const struct folder_request *folder = &values->folder;
+    if (calibration_has_budget(&values->calibration) && !values->recipe.mix)
+        values->recipe.mix = budget_mix(values->calibration.budget, model);
+    return !values->calibration.text ||
+           calibration_prepare(&values->calibration, session, model,
+                               folder->experts_only || (folder->type && folder->type->experts_only), err);
+}
+
 static bool run(struct session *session, void *context, struct error *err)
 {
     struct values *values = context;
@@ -214,12 +241,15 @@ static bool run(struct session *session, void *context, struct error *err)
     struct model model = {0};
     const char *out;
 
-    bool ok = parse_words(&session->words, values, &out, err) && check_usage(values, session->words.words[0], err) &&
-              check_folder_usage(values, err) && build_recipe(values, err) &&
+    bool ok = calibration_check_usage(&values->calibration, err) && parse_words(&session->words, values, &out, err) &&
+              check_usage(values, session->words.words[0], err) && check_folder_usage(values, err) &&
+              build_recipe(values, err) && check_calibration_usage(values, err) &&
               session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
               prune(&model, values->prune_layers, &importance, err) &&
               (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
-              provisional(values, &model, err) && write_output(session, values, &model, &importance, out, err);
+              prepare_calibration(session, values, &model, err) &&
+              write_output(session, values, &model, &importance, out, err);
+    calibration_free(&values->calibration);
     imatrix_close(&importance.imatrix);
     model_close(&model);
     recipe_free(&values->recipe);
@@ -228,11 +258,13 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct values values = {.recipe = RECIPE_COPY, .folder = {NULL, UNSET, UNSET, UNSET, UNSET}};
+    struct values values = {
+        .calibration = CALIBRATION_DEFAULTS, .recipe = RECIPE_COPY, .folder = {NULL, UNSET, UNSET, UNSET, UNSET}};
     const struct command command = {
         "ingot-quantize",
         "[options] IN [OUT] TYPE [THREADS]\n\n"
         "Quantizes a checkpoint folder or a GGUF. OUT defaults to ggml-model-TYPE.gguf beside the weights.\n"
+        "With --target-size or --target-bpw, TYPE may be left out.\n"
         "TYPE is a name in any case or a file-type number:\n"
         "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M\n"
         "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY\n"
@@ -240,7 +272,7 @@ int main(int argc, char **argv)
         "  AMXINT4 AMXINT8 GPTQ_INT4 RAWINT4   routed experts for KTransformers\n"
         "  W4A16 W8A16 FP8                     checkpoints for vLLM and SGLang\n"
         "  MARLIN                              Marlin's tiles, which no current server loads",
-        {{options, &values}, {write_options, &values.write}},
+        {{options, &values}, {calibration_options, &values.calibration}, {write_options, &values.write}},
         run,
     };
     return command_main(&command, argc, argv);

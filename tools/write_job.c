@@ -4,6 +4,8 @@
 #include "converters/gguf/layers.h"
 #include "converters/gguf/narrow.h"
 
+#include <stdlib.h>
+
 #define AT(field) offsetof(struct write_values, field)
 
 /* clang-format off */
@@ -68,25 +70,56 @@ static void note_plan(const struct session *session, const struct write_values *
     note_coverage(session, &plan->coverage);
 }
 
+/* The survey is long, so the names are checked before it. The choice goes into `rules`, which is not committed yet. */
+static bool spend_budget(const struct session *session, const struct write_values *values, struct plan *plan,
+                         const struct recipe *recipe, const char *path, struct output *rules, struct error *err)
+{
+    const struct file_set *inputs = &plan->model->files;
+    struct span stem = span_of(path);
+    stem.size -= span_ends(stem, ".gguf") ? strlen(".gguf") : 0;
+    char *rules_path = alloc_printf("%.*s.types.txt", (int)stem.size, stem.data);
+    output_add(rules, rules_path, 0);
+    free(rules_path);
+    bool ok =
+        (values->dry_run || (output_check(&plan->writer.output, inputs, err) && output_check(rules, inputs, err))) &&
+        budget_spend(values->calibration->budget, plan, recipe, calibration_of(values), session->isa,
+                     &session->reporter, err) &&
+        plan_place(plan, path, &values->split, err);
+    if (!ok || values->dry_run)
+        return ok;
+    struct text text = plan_type_rules(plan);
+    rules->files->size = (int64_t)text.size;
+    ok = output_create(rules, inputs, err) && output_write(rules->files, 0, text.data, rules->files->size, err);
+    text_free(&text);
+    return ok;
+}
+
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,
                  const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err)
 {
     if (values->split.max_tensors < 0)
         return fail_usage(err, "--split-max-tensors must not be negative");
     struct plan plan = {.writer.output.replace = values->force};
+    struct output rules = {.replace = values->force};
 
     bool ok = checkpoint_check_output(model, path, err) && describe(values, &model->meta, err) &&
               (!values->no_predictors || gguf_drop_predictors(model, err)) &&
               gguf_narrow(model, &session->reporter, err) && plan_choose_types(&plan, model, recipe, importance, err) &&
-              edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err);
+              edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err) &&
+              (!calibration_has_budget(values->calibration) ||
+               spend_budget(session, values, &plan, recipe, path, &rules, err));
     if (ok)
         note_plan(session, values, &plan);
-    ok = ok && (values->dry_run || plan_run(&plan, values->calibration, session->isa, &session->reporter, err));
+    ok = ok &&
+         (values->dry_run || (plan_run(&plan, calibration_of(values), session->isa, &session->reporter, err) &&
+                              (!rules.count || output_commit(&rules, err)))) &&
+         calibration_finish(values->calibration, session, plan.writer.output.files->path, false, values->dry_run, err);
     if (ok) {
         route_log_note_run(&plan.routes, &session->reporter);
-        print_plan(session, &plan, values->dry_run);
+        print_plan(session, &plan, values, rules.count ? rules.files->path : NULL);
     }
 
+    output_close(&rules);
     plan_free(&plan);
     return ok;
 }

@@ -4,17 +4,22 @@
 
 #include "converters/folder/folder.h"
 #include "quant/plan.h"
-#include "tools/command.h"
+#include "tools/calibration_job.h"
 
 struct write_values {
     struct split_options split;
     const char *model_name, *metadata, *chat_template;
     struct word_list overrides, removals;
     bool no_predictors, dry_run, force;
-    struct calibration *calibration;
+    struct calibration_job *calibration; /* NULL without one */
 };
 
 extern const struct option write_options[];
+
+static inline struct calibration *calibration_of(const struct write_values *values)
+{
+    return values->calibration ? &values->calibration->calibration : NULL;
+}
 
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,
                  const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err);
@@ -29,7 +34,8 @@ json_t *route_json(const char *name, const struct view *view, const char *type, 
 json_t *coverage_json(const struct coverage *coverage);
 void note_coverage(const struct session *session, const struct coverage *coverage);
 
-/* A dry run lists every tensor. */
-void print_plan(const struct session *session, const struct plan *plan, bool dry_run);
+/* A dry run lists every tensor, and so does a run that chose the types. `rules_path` is where it saved them. */
+void print_plan(const struct session *session, const struct plan *plan, const struct write_values *values,
+                const char *rules_path);
 
 #endif

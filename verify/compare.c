@@ -112,7 +112,9 @@ bool compare_weights(struct comparison *comparison, const struct model *model, c
             .experts = alloc_zeroed((size_t)model->tensors[i].shape.dims[2], sizeof(struct distance)),
             .pieces = alloc_zeroed((size_t)piece_count(&model->tensors[i]), sizeof(struct distance)),
         };
-    if (!stream_run(&(struct stream_job){model, .row_multiple = PIECE_ROWS, .isa = isa, .reporter = reporter, .run = compare_unit, .context = comparison}, err))
+    if (!stream_run(&(struct stream_job){model, .row_multiple = PIECE_ROWS, .isa = isa, .reporter = reporter,
+                                         .run = compare_unit, .context = comparison},
+                    err))
         return false;
 
     for (int i = 0; i < model->tensor_count; i++) {

@@ -82,7 +82,7 @@ static bool fit_tensors(struct model *model, const struct reporter *reporter, st
         model_untie(model);
     if (arch->narrow_scale_layers) /* a scale that llama.cpp does not assume goes into the queries */
         model_scale_queries(model, arch_spec(arch, T_Q_NORM) ? T_Q_NORM : T_Q,
-                         model->hp.attention_scale / gguf_assumed_scale(model));
+                            model->hp.attention_scale / gguf_assumed_scale(model));
     return true;
 }
 

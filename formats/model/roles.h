@@ -52,6 +52,17 @@ static inline bool role_in_layer(enum role role)
     return role >= T_ATTN_NORM;
 }
 
+static inline bool role_in_ffn(enum role role)
+{
+    return role >= T_FFN_NORM && role <= T_SHARED_WEIGHT;
+}
+
+/* Whether it is the matrix that gives a mixer's or an FFN's result. */
+static inline bool role_ends_half(enum role role)
+{
+    return role == T_ATTN_OUT || role == T_DELTA_OUT || role == T_DOWN || role == T_EXP_DOWN || role == T_SHARED_DOWN;
+}
+
 /* Whether a layer of this model, or NO_LAYER, can have the role. */
 bool role_is_at(enum role role, int layer, const struct hparams *hp);
 

@@ -26,21 +26,13 @@ static enum isa isa_of(const struct calibrator *calibrator)
 /* Whether its outputs are added to the residual stream as they are. */
 static bool writes_residual(const struct model *model, const struct tensor *tensor)
 {
-    enum role role = tensor->role;
-    if (model_weight(model, T_POST_FFN_NORM, tensor->layer))
-        return false;
-    return role == T_ATTN_OUT || role == T_DELTA_OUT || role == T_DOWN || role == T_EXP_DOWN ||
-           (role == T_SHARED_DOWN && !model_weight(model, T_SHARED_WEIGHT, tensor->layer));
+    return role_ends_half(tensor->role) && !model_weight(model, T_POST_FFN_NORM, tensor->layer) &&
+           (tensor->role != T_SHARED_DOWN || !model_weight(model, T_SHARED_WEIGHT, tensor->layer));
 }
 
 static float *residual_row(const struct pass *pass, struct tokens tokens, int64_t t)
 {
     return matrix_row(pass->hidden, tokens.numbers ? tokens.numbers[t] : t);
-}
-
-static int64_t input_row(const struct product *product, int64_t t)
-{
-    return product->inputs ? product->inputs[t] : product->first_input + t;
 }
 
 /* An error matters as its gate scales it and, in an FFN or on its way into the residual stream, beside that stream. */
@@ -57,14 +49,17 @@ static bool list_tokens(struct calibrator *calibrator, struct matrix input, cons
 
     const struct pass *pass = calibrator->has_original ? &calibrator->original : &calibrator->quantized;
     const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
-    bool relative = writes_residual(pass->model, product->tensor) ? knob("RELW", 1) : product->tensor->role > T_FFN_NORM && knob("RELF", 1);
+    bool relative = writes_residual(pass->model, product->tensor)
+                        ? knob("RELW", 1)
+                        : product->tensor->role > T_FFN_NORM && knob("RELF", 1);
 #pragma omp parallel for
     for (int64_t t = 0; t < count; t++) {
         struct weighted_row residual = {residual_row(pass, *tokens, t)};
         float weight = relative ? 1 / sqrtf(kernels->energy(residual, pass->hidden.columns) + 1e-20F) : 1;
         tokens->misses[t].weight = weight;
-        tokens->inputs[t] = (struct weighted_row){matrix_row(input, input_row(product, t)), NULL,
-                                                  product->gates ? weight * powf(product->gates[t], knob("GATEP", 1)) : weight};
+        tokens->inputs[t] =
+            (struct weighted_row){matrix_row(input, product_input(product, t)), NULL,
+                                  product->gates ? weight * powf(product->gates[t], knob("GATEP", 1)) : weight};
     }
     return true;
 }
@@ -109,8 +104,8 @@ static bool list_output_misses(struct calibrator *calibrator, struct operand *in
 static void list_input_misses(struct matrix original, const struct product *product, struct tokens tokens)
 {
     for (int64_t t = 0; t < tokens.count; t++)
-        tokens.misses[t] = (struct weighted_row){matrix_row(original, input_row(product, t)), tokens.inputs[t].values,
-                                                 tokens.inputs[t].weight};
+        tokens.misses[t] = (struct weighted_row){matrix_row(original, product_input(product, t)),
+                                                 tokens.inputs[t].values, tokens.inputs[t].weight};
 }
 
 /* The original pass's values of the same operand, if it still has them. A tied head must stay a good embedding. */
@@ -137,7 +132,8 @@ static bool gather(struct calibrator *calibrator, struct operand *input, const s
     if (original.data) {
         list_input_misses(original, product, tokens);
         misses.columns = original.columns;
-    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor) && (!product->gates || knob("DRIFT_D", 1))) {
+    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor) &&
+               (!product->gates || knob("DRIFT_D", 1))) {
         if (!list_output_misses(calibrator, input, product, tokens, err))
             return false;
         misses.columns = product->out.columns;

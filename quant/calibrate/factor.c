@@ -56,7 +56,7 @@ static int by_energy(const void *a, const void *b)
     const struct ranked_column *x = a, *y = b;
     for (int level = 0; level < 3; level++)
         if (x->numbers[level] != y->numbers[level])
-            return x->energies[level] == y->energies[level] ? x->numbers[level] - y->numbers[level]
+            return x->energies[level] == y->energies[level]  ? x->numbers[level] - y->numbers[level]
                    : x->energies[level] < y->energies[level] ? -1
                                                              : 1;
     return 0;
@@ -132,7 +132,8 @@ static bool eliminate_block(struct panels matrix, int64_t first, struct panels o
     return true;
 }
 
-/* Cholesky's row operations on [H | I] give [R | T]. The two triangles share one square, and R is dropped as it goes. */
+/* Cholesky's row operations on [H | I] give [R | T]. The two triangles share one square, and R is dropped as it goes.
+ */
 static bool eliminate(struct panels matrix, const struct panel_kernels *kernels)
 {
     float room[BLOCK * BLOCK];
@@ -190,7 +191,8 @@ void factor_apply(const struct factor *factor, enum isa isa, bool transposed, co
     for (int64_t first = 0; first < factor->columns; first += 2 * BLOCK) {
         struct range depth = {first, MIN(first + 2 * BLOCK, factor->columns)};
         struct range rows = {transposed ? 0 : first, transposed ? depth.end : factor->columns};
-        panel_kernels_for(isa)->multiply(&(struct panel_product){factor->triangle, transposed, in, out, rows, depth, 1});
+        panel_kernels_for(isa)->multiply(
+            &(struct panel_product){factor->triangle, transposed, in, out, rows, depth, 1});
     }
 }
 

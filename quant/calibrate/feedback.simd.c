@@ -18,12 +18,12 @@ struct rounding_state {
     const struct feedback_problem *problem;
     struct grid grid;
     struct panels triangle;
-    lanes *x;                                              /* by position: the weight, and once it is rounded its c */
-    lanes *codes;                                          /* by column */
-    struct fit (*scales)[FLOAT_VECTORS];                   /* by group, in the order of the columns: its integers */
-    struct fit (*blocks)[FLOAT_VECTORS];                   /* likewise by block */
-    vfloat *line, *importance;                             /* a run of one vector's weights, and how much each counts */
-    vfloat step[FLOAT_VECTORS], offset[FLOAT_VECTORS];     /* of the group being rounded */
+    lanes *x;                                          /* by position: the weight, and once it is rounded its c */
+    lanes *codes;                                      /* by column */
+    struct fit (*scales)[FLOAT_VECTORS];               /* by group, in the order of the columns: its integers */
+    struct fit (*blocks)[FLOAT_VECTORS];               /* likewise by block */
+    vfloat *line, *importance;                         /* a run of one vector's weights, and how much each counts */
+    vfloat step[FLOAT_VECTORS], offset[FLOAT_VECTORS]; /* of the group being rounded */
 };
 
 static void load_run(struct rounding_state *state, int v, int64_t first, int count)

@@ -27,9 +27,14 @@ static void add_crossed(const struct slab_of_tokens *slab, struct panels right, 
     for (int64_t first = 0; first < sums.rows; first += TASK_ROWS)
         for (int64_t panel = 0; panel < sums.count; panel++) {
             int64_t end = MIN(first + TASK_ROWS, symmetric ? MIN((panel + 1) << sums.shift, sums.rows) : sums.rows);
-            slab->kernels->multiply(&(struct panel_product){slab->inputs, true, panel_row(right, panel, 0),
-                                                            panel_row(sums, panel, 0), {first, end},
-                                                            {0, slab->rows}, 1, true});
+            slab->kernels->multiply(&(struct panel_product){slab->inputs,
+                                                            true,
+                                                            panel_row(right, panel, 0),
+                                                            panel_row(sums, panel, 0),
+                                                            {first, end},
+                                                            {0, slab->rows},
+                                                            1,
+                                                            true});
         }
 }
 

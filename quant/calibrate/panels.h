@@ -38,7 +38,7 @@ struct range {
 /* out[i] += scale * the sum over k of left(i, k) * right[k], where `out` and `right` are single panels. */
 struct panel_product {
     struct panels left;
-    bool transposed;   /* left(i, k) is in row k; otherwise the depth must be whole panels */
+    bool transposed; /* left(i, k) is in row k; otherwise the depth must be whole panels */
     const float *right;
     float *out;
     struct range rows, depth;

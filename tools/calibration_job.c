@@ -1,0 +1,212 @@
+#include "tools/calibration_job.h"
+
+#include "converters/kt/kt.h"
+#include "tools/run_options.h"
+#include "verify/calibration_text.h"
+#include "verify/evaluate.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A short text is cut finer, so that less of it is held out or left over. */
+#define SHORT_CONTEXT 128
+#define CHUNKS_PER_HELD_OUT 16
+#define MOST_HELD_OUT 4
+
+#define AT(field) offsetof(struct calibration_job, field)
+
+/* clang-format off */
+const struct option calibration_options[] = {
+    {"--calibrate",     OPTION_TEXT, "TEXT", AT(text),                      "fit the weights to a text: plain, JSON Lines, or 'default' for the built-in one"},
+    {"--target-size",   OPTION_SIZE, "SIZE", AT(budget.bytes),              "calibrate, and choose each tensor's type for a GGUF of this size, such as 12GB"},
+    {"--target-bpw",    OPTION_REAL, "X",    AT(budget.bits_per_weight),    "likewise, for X bits per weight"},
+    {"--chunks",        OPTION_INT,  "N",    AT(chunks),                    "fit on the text's first N chunks (default: as many as the model needs)"},
+    {"-c|--ctx-size",   OPTION_INT,  "N",    AT(context),                   "tokens in a chunk (default 512)"},
+    {"--memory",        OPTION_SIZE, "SIZE", AT(memory),                    "memory for calibration (default 1.9G for each 1024 of the model's width)"},
+    {"--parse-special", OPTION_FLAG, NULL,   AT(parse_special),             "read control tokens in the text as such"},
+    {"--no-drift",      OPTION_FLAG, NULL,   AT(calibration.without_drift), "use error feedback alone, in about half the time"},
+    {0},
+};
+/* clang-format on */
+
+bool calibration_check_usage(struct calibration_job *job, struct error *err)
+{
+    struct budget *budget = &job->budget;
+    if (budget->bytes == 0 || budget->bits_per_weight == 0 || (budget->bytes > 0 && budget->bits_per_weight > 0))
+        return fail_usage(err, "expected one of --target-size and --target-bpw, above 0");
+    *budget = (struct budget){MAX(budget->bytes, 0), MAX(budget->bits_per_weight, 0)};
+    if (!job->text && calibration_has_budget(job))
+        job->text = DEFAULT_TEXT_PATH;
+    if (!job->text && (job->chunks != NOT_GIVEN || job->context != NOT_GIVEN || job->memory != NOT_GIVEN ||
+                       job->parse_special || job->calibration.without_drift))
+        return fail_usage(err, "--chunks, -c, --memory, --parse-special and --no-drift need --calibrate");
+    if (job->context != NOT_GIVEN && (job->context < MIN_CONTEXT || job->context > MAX_CONTEXT))
+        return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
+    return job->chunks == NOT_GIVEN || job->chunks > 0 || fail_usage(err, "--chunks must be at least 1");
+}
+
+static bool load_text(const struct calibration_job *job, const struct model *model, struct corpus *all,
+                      struct error *err)
+{
+    int usual = MAX(MIN(RUN_DEFAULTS.context, model->hp.context), MIN_CONTEXT);
+    struct corpus_options options = {job->text, .context = job->context == NOT_GIVEN ? usual : job->context,
+                                     .parse_special = job->parse_special, .calibration = true};
+    bool ok = corpus_load(all, &options, model, err);
+    if (job->context != NOT_GIVEN || usual <= SHORT_CONTEXT || !all->tokens ||
+        (ok && all->chunks >= CHUNKS_PER_HELD_OUT))
+        return ok;
+    corpus_free(all);
+    options.context = SHORT_CONTEXT;
+    return corpus_load(all, &options, model, err);
+}
+
+static bool count_chunks(const struct calibration_job *job, const struct session *session, const struct model *model,
+                         int64_t length, int64_t *chunks, struct error *err)
+{
+    const struct calibration_needs *needs = &job->needs;
+    int64_t memory = job->memory == NOT_GIVEN ? needs->memory : job->memory, chunk_bytes = length * needs->token_bytes;
+    int64_t room =
+        MIN((memory - needs->fixed_bytes) / chunk_bytes, INT32_MAX / MAX(model->hp.experts_used, 1) / length);
+    *chunks = MIN(*chunks, job->chunks == NOT_GIVEN ? divide_up(needs->tokens, length) : job->chunks);
+    if (room < (job->chunks == NOT_GIVEN ? 1 : *chunks))
+        return fail(err, "%s: calibrating on %" PRId64 " tokens needs --memory %" PRId64 "M", model->path,
+                    *chunks * length, divide_up(needs->fixed_bytes + *chunks * chunk_bytes, 1000000));
+    if (room < *chunks * 3 / 4)
+        report_note(&session->reporter,
+                    "there is memory for %" PRId64 " tokens; --memory %" PRId64 "M would fit %" PRId64
+                    ", for a better result",
+                    room * length, divide_up(needs->fixed_bytes + *chunks * chunk_bytes, 1000000), *chunks * length);
+    *chunks = MIN(*chunks, room);
+    return true;
+}
+
+/* `count` chunks, spread evenly over those from `first` up to `end`. */
+static struct corpus take_chunks(const struct corpus *all, struct range from, int64_t count)
+{
+    struct corpus taken = {alloc_zeroed((size_t)(count * all->length), sizeof *all->tokens), all->length, count};
+    for (int64_t i = 0; i < count; i++)
+        memcpy(taken.tokens + i * all->length,
+               all->tokens + (from.first + i * (from.end - from.first) / count) * all->length,
+               (size_t)all->length * sizeof *all->tokens);
+    return taken;
+}
+
+bool calibration_prepare(struct calibration_job *job, const struct session *session, const struct model *model,
+                         bool experts_only, struct error *err)
+{
+    struct corpus all = {0};
+    job->needs = calibration_needs(model, experts_only, session->isa);
+    bool ok = load_text(job, model, &all, err);
+    int64_t held_out = MIN(MAX(all.chunks / CHUNKS_PER_HELD_OUT, 1), MOST_HELD_OUT), usable = all.chunks - held_out;
+    int64_t chunks = usable;
+    ok = ok && count_chunks(job, session, model, all.length, &chunks, err);
+    if (ok) {
+        job->fitted = take_chunks(&all, (struct range){0, job->chunks == NOT_GIVEN ? usable : chunks}, chunks);
+        job->held_out = take_chunks(&all, (struct range){usable, all.chunks}, held_out);
+        job->calibration.tokens = job->fitted.tokens;
+        job->calibration.length = all.length;
+        job->calibration.chunks = chunks;
+    }
+    corpus_free(&all);
+    return ok;
+}
+
+static int64_t fitted_tokens(const struct calibration_job *job)
+{
+    return job->fitted.chunks * job->fitted.length;
+}
+
+static int64_t estimated_memory(const struct calibration_job *job)
+{
+    return job->needs.fixed_bytes + fitted_tokens(job) * job->needs.token_bytes;
+}
+
+static bool estimate_time(struct calibration_job *job, enum isa isa, struct error *err)
+{
+    const struct calibration_needs *needs = &job->needs;
+    double speed, token_work = needs->token_work * (job->calibration.without_drift ? 0.5 : 1);
+    if (!calibration_speed(isa, &speed, err))
+        return false;
+    job->seconds = (needs->fixed_work + token_work * (double)fitted_tokens(job) +
+                    (calibration_has_budget(job) ? needs->survey_work : 0)) /
+                   speed;
+    return true;
+}
+
+/* The result is read back from its files, as a runtime would read it. */
+static bool score_held_out(struct calibration_job *job, const struct session *session, const char *output,
+                           bool is_expert_folder, struct error *err)
+{
+    const char *source = session->words.words[0];
+    struct session quiet = *session;
+    quiet.reporter.note = NULL;
+    struct subject *subjects = alloc_zeroed(2, sizeof *subjects);
+    subjects[1].arithmetic = ARITHMETIC_RUNTIME;
+    struct evaluation evaluation = {
+        subjects,       2, true, &job->held_out, MIN(RUN_DEFAULTS.memory, estimated_memory(job) / 2), session->isa,
+        &quiet.reporter};
+    bool ok = session_open_reference(&quiet, &subjects[0].model, source, session->adapter, err) &&
+              session_open_reference(&quiet, &subjects[1].model, is_expert_folder ? source : output,
+                                     is_expert_folder ? session->adapter : NULL, err) &&
+              (!is_expert_folder || kt_overlay(&subjects[1].model, output, err)) && evaluate(&evaluation, err);
+    if (ok)
+        job->summary = summarize(subjects[1].scores, subjects[0].scores,
+                                 job->held_out.chunks * corpus_scored(&job->held_out).count);
+    for (int i = 0; i < 2; i++) {
+        free(subjects[i].scores);
+        model_close(&subjects[i].model);
+    }
+    free(subjects);
+    return ok || fail_in(err, "%s was written, but cannot be scored on the held-out text", output);
+}
+
+bool calibration_finish(struct calibration_job *job, const struct session *session, const char *output,
+                        bool is_expert_folder, bool dry_run, struct error *err)
+{
+    return !job || (dry_run ? estimate_time(job, session->isa, err)
+                            : score_held_out(job, session, output, is_expert_folder, err));
+}
+
+json_t *calibration_json(const struct calibration_job *job)
+{
+    if (!job)
+        return json_null();
+    const struct calibration *calibration = &job->calibration;
+    json_t *object = json_pack("{sI sI sI}", "tokens", (json_int_t)fitted_tokens(job), "context",
+                               (json_int_t)calibration->length, "estimated_memory", (json_int_t)estimated_memory(job));
+    json_object_update_new(object, !job->summary.tokens
+                                       ? json_pack("{sf}", "estimated_seconds", job->seconds)
+                                       : json_pack("{sI sf sf si si sI}", "held_out_tokens",
+                                                   (json_int_t)job->summary.tokens, "kld_mean", job->summary.kld.value,
+                                                   "kld_error", job->summary.kld.error, "experts", calibration->experts,
+                                                   "experts_reached", calibration->experts_reached,
+                                                   "fewest_expert_tokens", (json_int_t)calibration->fewest_tokens));
+    return object;
+}
+
+void print_calibration(const struct calibration_job *job, int64_t disk_bytes)
+{
+    if (!job)
+        return;
+    const struct calibration *calibration = &job->calibration;
+    if (!job->summary.tokens) {
+        printf("Would calibrate on %" PRId64
+               " tokens in about %.1f minutes, with %.0f MB of memory and %.0f MB of disk\n",
+               fitted_tokens(job), job->seconds / 60, 1e-6 * (double)estimated_memory(job), 1e-6 * (double)disk_bytes);
+        return;
+    }
+    printf("Calibrated on %" PRId64 " tokens; KL divergence on %" PRId64 " held-out tokens: %.5f +/- %.5f\n",
+           fitted_tokens(job), job->summary.tokens, job->summary.kld.value, job->summary.kld.error);
+    if (calibration->experts_reached < calibration->experts)
+        printf("The text reached %d of %d experts; the others were fitted to their layer's inputs\n",
+               calibration->experts_reached, calibration->experts);
+    else if (calibration->experts)
+        printf("The text reached all %d experts, each with at least %" PRId64 " tokens\n", calibration->experts,
+               calibration->fewest_tokens);
+}
+
+void calibration_free(struct calibration_job *job)
+{
+    corpus_free(&job->fitted);
+    corpus_free(&job->held_out);
+}

@@ -1,6 +1,5 @@
 /* Two passes carry all the tokens, the original model's half a layer ahead of the quantized one's. */
 #include "quant/calibrate/calibrator.h"
-#include "quant/calibrate/knob.h"
 
 #include "engine/steps.h"
 
@@ -53,7 +52,7 @@ static bool run_both(struct calibrator *calibrator, enum part part, struct error
 /* Both passes follow the original's choices. A changed choice is an error that no linear map could undo. */
 static bool route(struct calibrator *calibrator, struct routing *routing, struct error *err)
 {
-    if (!calibrator->has_original || knob("OWNROUTE", 0))
+    if (!calibrator->has_original)
         return step_route(&calibrator->quantized, calibrator->layer, routing, err);
     switch_passes(calibrator);
     bool ok = step_route(&calibrator->original, calibrator->layer, routing, err);

@@ -1,5 +1,4 @@
 #include "quant/calibrate/calibrator.h"
-#include "quant/calibrate/knob.h"
 
 #include "engine/steps.h"
 #include "quant/calibrate/drift.h"
@@ -8,7 +7,10 @@
 #include <stdlib.h>
 
 /* A token's miss counts as at most this many times the median one. */
-#define MISS_CAP knob("CAP", 2.0F)
+#define MISS_CAP 3.0F
+
+/* Every later token attends to the first, so its errors count this many times. */
+#define FIRST_TOKEN_WEIGHT 4.0F
 
 /* The tokens of one product. */
 struct tokens {
@@ -30,9 +32,14 @@ static bool writes_residual(const struct model *model, const struct tensor *tens
            (tensor->role != T_SHARED_DOWN || !model_weight(model, T_SHARED_WEIGHT, tensor->layer));
 }
 
+static int64_t token_number(struct tokens tokens, int64_t t)
+{
+    return tokens.numbers ? tokens.numbers[t] : t;
+}
+
 static float *residual_row(const struct pass *pass, struct tokens tokens, int64_t t)
 {
-    return matrix_row(pass->hidden, tokens.numbers ? tokens.numbers[t] : t);
+    return matrix_row(pass->hidden, token_number(tokens, t));
 }
 
 /* An error matters as its gate scales it and, in an FFN or on its way into the residual stream, beside that stream. */
@@ -49,17 +56,14 @@ static bool list_tokens(struct calibrator *calibrator, struct matrix input, cons
 
     const struct pass *pass = calibrator->has_original ? &calibrator->original : &calibrator->quantized;
     const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
-    bool relative = writes_residual(pass->model, product->tensor)
-                        ? knob("RELW", 1)
-                        : product->tensor->role > T_FFN_NORM && knob("RELF", 1);
+    bool relative = role_in_ffn(product->tensor->role) || role_ends_half(product->tensor->role);
 #pragma omp parallel for
     for (int64_t t = 0; t < count; t++) {
         struct weighted_row residual = {residual_row(pass, *tokens, t)};
         float weight = relative ? 1 / sqrtf(kernels->energy(residual, pass->hidden.columns) + 1e-20F) : 1;
-        tokens->misses[t].weight = weight;
-        tokens->inputs[t] =
-            (struct weighted_row){matrix_row(input, product_input(product, t)), NULL,
-                                  product->gates ? weight * powf(product->gates[t], knob("GATEP", 1)) : weight};
+        weight *= product->gates ? product->gates[t] : 1;
+        weight *= token_number(*tokens, t) % pass->length == 0 ? FIRST_TOKEN_WEIGHT : 1;
+        tokens->inputs[t] = (struct weighted_row){matrix_row(input, product_input(product, t)), NULL, weight};
     }
     return true;
 }
@@ -112,11 +116,9 @@ static void list_input_misses(struct matrix original, const struct product *prod
 static struct matrix original_input(const struct calibrator *calibrator, const struct operand *input,
                                     const struct product *product)
 {
-    enum role role = product->tensor->role;
-    if (role == T_OUTPUT)
+    if (product->tensor->role == T_OUTPUT)
         return calibrator->original.hidden;
-    bool wanted = product->gates ? knob("DRIFT_E", 0) : role > T_FFN_NORM ? knob("DRIFT_F", 1) : knob("DRIFT_A", 1);
-    return wanted && input == &calibrator->engine.input ? calibrator->other_input.values : (struct matrix){0};
+    return input == &calibrator->engine.input ? calibrator->other_input.values : (struct matrix){0};
 }
 
 /* Gathers the moments of a product's inputs, and of what they or its outputs miss. */
@@ -132,8 +134,7 @@ static bool gather(struct calibrator *calibrator, struct operand *input, const s
     if (original.data) {
         list_input_misses(original, product, tokens);
         misses.columns = original.columns;
-    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor) &&
-               (!product->gates || knob("DRIFT_D", 1))) {
+    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor)) {
         if (!list_output_misses(calibrator, input, product, tokens, err))
             return false;
         misses.columns = product->out.columns;

@@ -1,5 +1,4 @@
 #include "quant/calibrate/drift.h"
-#include "quant/calibrate/knob.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -33,8 +32,7 @@ static float trust(const struct panels halves[2], int64_t first)
             difference += (double)(a[i] - b[i]) * (a[i] - b[i]);
         }
     }
-    difference *= knob("NOISE", 1);
-    return sum > difference ? (float)(1 - difference / sum) * knob("ALPHA", 1) : 0;
+    return sum > difference ? (float)(1 - difference / sum) : 0;
 }
 
 static void unwhiten(const struct panels halves[2], int64_t panel, const struct factor *factor, enum isa isa,

@@ -7,7 +7,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
-#define LEAST_TOKENS (1 << 16)
+#define LEAST_TOKENS 40960
 #define MOST_TOKENS (1 << 18)
 #define EXPERT_TOKENS_PER_COLUMN 16
 
@@ -40,7 +40,8 @@ static void add_matrix(struct calibration_needs *needs, struct peaks *peaks, con
 
     bool shares_inputs = role == T_K || role == T_V || role == T_GATE || role == T_EXP_GATE || role == T_SHARED_GATE;
     double moments = shares_inputs ? 0 : columns * columns;
-    needs->token_work += used * moments / 2 + (role_ends_half(role) ? forward + used * rows * columns : 0);
+    needs->token_work += used * (role_ends_half(role) ? moments / 2 + rows * columns : 1.5 * moments);
+    needs->token_work += role_ends_half(role) ? forward : 0;
     needs->fixed_work +=
         copies * (slowness * columns * (moments / 3 + rows * columns / 2) + SOLVER_WORK * rows * columns);
     peaks->columns = MAX(peaks->columns, tensor->shape.dims[0]);
@@ -65,7 +66,7 @@ struct calibration_needs calibration_needs(const struct model *model, bool exper
     int64_t squares = 2 * peaks.columns * peaks.columns + (hp->experts ? embd * embd : 0) + 2 * peaks.crossed;
     int64_t panels = (int64_t)omp_get_max_threads() * (FEEDBACK_SCRATCH_PANELS + 4) * MAX_PANEL + 1024;
     needs.fixed_bytes = PROCESS_BYTES + 4 * (squares + panels * peaks.columns + peaks.weights);
-    needs.token_bytes = engine_bytes_per_token(model) + 8 * embd;
+    needs.token_bytes = engine_bytes_per_token(model) + 14 * embd; /* two streams, and a second normed input */
     return needs;
 }
 

@@ -1,5 +1,4 @@
 #include "quant/calibrate/factor.h"
-#include "quant/calibrate/knob.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,15 +7,15 @@
 #define BLOCK MAX_PANEL
 
 /* Shares of the diagonal that are added to it: always, and for each column per token. */
-#define DAMPING knob("DAMP", 0.1F)
-#define SPARSE_DAMPING knob("SPARSE", 2.0F)
+#define DAMPING 0.05F
+#define SPARSE_DAMPING 2.0F
 
 /* Likewise of the mean diagonal: always, since other text will excite other channels, and for one token. */
-#define FLOOR knob("FLOOR", 0.01F)
+#define FLOOR 0.02F
 #define SPARSE_FLOOR 8.0F
 
 /* A prior counts as this many tokens for each column. */
-#define PRIOR_TOKENS knob("PRIOR", 2.0F)
+#define PRIOR_TOKENS 2.0F
 
 #define MAX_RETRIES 6
 

@@ -1,7 +1,6 @@
 /* A panel of rows is rounded position by position, from the last. Scales are fitted on entering their block or group,
  * to the weights as feedback has left them. */
 #include "quant/calibrate/feedback.h"
-#include "quant/calibrate/knob.h"
 
 #include "engine/cpu/tile_float.h"
 #include "quant/solver_block.h"
@@ -33,7 +32,7 @@ static void load_run(struct rounding_state *state, int v, int64_t first, int cou
         state->line[i] = state->x[first + i][v];
         state->importance[i] = v_all(1 / (pivot * pivot));
     }
-    if (state->grid.search.emphasis && knob("EMPH", 1))
+    if (state->grid.search.emphasis)
         emphasize(state->line, count, state->importance);
 }
 
@@ -50,7 +49,7 @@ INLINE void enter_group(struct rounding_state *state, enum grid_kind kind, int v
         load_run(state, v, first + grid->group - size, (int)size);
         if (kind == SYMMETRIC && target_has_integers(target)) {
             group_prepare(grid, kind, state->line, state->importance, NULL, groups);
-            *block = (struct fit){.step = fit_integer_step(&target->integers, grid, groups) * knob("WIDEN", 1)};
+            *block = (struct fit){.step = fit_integer_step(&target->integers, grid, groups)};
         } else {
             *block = fit_block(grid, kind, state->line, state->importance, centred, groups, fits);
         }

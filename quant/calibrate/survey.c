@@ -2,7 +2,6 @@
  * stream that all the matrices of a class share. A probe's KL divergence is then divided among them by the size of
  * their changes. So the cost is a dozen forward passes, whatever the depth. */
 #include "quant/calibrate/survey.h"
-#include "quant/calibrate/knob.h"
 
 #include "engine/head.h"
 #include "engine/steps.h"
@@ -15,7 +14,7 @@
 #define KINDS 4 /* in either half of a layer, the last matrix and the others */
 
 /* A probe's noise is raised to about that of a whole model, since changed routes do not follow its square. */
-#define GAIN knob("GAIN", 2.5F)
+#define GAIN 2.5F
 
 enum { ORIGINAL, EMBEDDING_PROBE, HEAD_PROBE, LAYER_PROBES, STREAMS = LAYER_PROBES + DEPTHS * KINDS };
 
@@ -205,9 +204,6 @@ bool survey_run(const struct model *model, const bool *wanted, const struct cali
     }
     ok = ok && score_probes(&survey, calibration->tokens, klds, err);
     report_progress(reporter, model->hp.layers, model->hp.layers, "layers surveyed");
-    if (knob("SHOW", 0))
-        for (int i = 0; i < STREAMS; i++)
-            report_note(reporter, "probe %d %g", i, klds[i]);
     if (ok)
         divide_klds(&survey, klds);
 

@@ -62,7 +62,7 @@ interop: $(TOOLS) $(PROBES) oracles
 acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed
 	INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
-bench: $(TOOLS) $(LLM_COMPRESSOR)/installed
+bench: $(TOOLS) $(BUILD)/tests/ingot_probe $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)
 
 C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]'))

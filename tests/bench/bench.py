@@ -9,8 +9,10 @@ import shutil
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+from calibration_case import CASES, run_calibration_case
 from deepseek_case import save_deepseek_v3
 from family_cases import FAMILIES, save_family
 from harness import CACHE, CALIBRATION, REAL_MODELS, WIKI, Timing, download, llm_compressor, run, time_once, tool
@@ -244,6 +246,7 @@ def main():
         "--cases",
         nargs="+",
         default=["standard", "folders", "depth", "deepseek", "families", "imatrices", *REAL_MODELS],
+        help="these take hours in all, and run only when named: " + " ".join(CASES),
     )
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
@@ -258,6 +261,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         bench = Bench(options, Path(scratch))
         special = {name: getattr(bench, name) for name in ["depth", "folders", "deepseek", "families", "imatrices"]}
+        special |= {case: partial(run_calibration_case, bench, case) for case in CASES}
         for case in options.cases:
             special[case]() if case in special else bench.model(case)
     print("Missed: " + "; ".join(bench.missed) if bench.missed else "Every target that was measured is met.")

@@ -19,6 +19,7 @@ ORACLE = Path(sys.prefix) / "bin"  # llama.cpp is installed beside this Python
 
 TINY = ROOT / "tests/data/tiny-moe"
 SAMPLE = ROOT / "tests/data/sample.txt"
+DEFAULT_TEXT = ROOT / "verify/default_text/text.txt"
 WIKI = SHARED / "corpora/wiki.test.raw"
 CALIBRATION = SHARED / "corpora/calibration.txt"
 

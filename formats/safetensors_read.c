@@ -84,6 +84,7 @@ static bool read_entries(json_t *header, const struct file *file, int64_t data_a
     bool ok = true;
     const char *name;
     json_t *entry;
+    store_add_metadata(store, json_object_get(header, "__metadata__"));
     json_object_del(header, "__metadata__");
     json_object_foreach (header, name, entry) {
         struct stored_tensor tensor = {.file = file, .offset = data_at};

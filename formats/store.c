@@ -88,8 +88,16 @@ bool store_check_claimed(const struct store *store, const char *architecture, st
     return count == 0;
 }
 
+void store_add_metadata(struct store *store, json_t *metadata)
+{
+    if (!store->metadata)
+        store->metadata = json_object();
+    json_object_update(store->metadata, metadata);
+}
+
 void store_free(struct store *store)
 {
+    json_decref(store->metadata);
     for (int i = 0; i < store->count; i++)
         free(store->tensors[i].name);
     free(store->tensors);

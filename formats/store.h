@@ -50,6 +50,7 @@ struct store {
     struct stored_tensor *tensors;
     int count;
     struct map by_name;
+    json_t *metadata; /* of its safetensors files; may be NULL */
 };
 
 /* The first part of the name, past any "model." or "thinker.". */
@@ -58,6 +59,9 @@ struct span stored_top_module(const struct stored_tensor *tensor);
 /* Takes a copy of the name. A name that is already there is an error. */
 bool store_add(struct store *store, const char *name, struct stored_tensor tensor, struct error *err);
 struct stored_tensor *store_find(const struct store *store, const char *name);
+
+/* Adds the members of `metadata`, if it is an object. */
+void store_add_metadata(struct store *store, json_t *metadata);
 
 /* Fails, naming them, if any tensors were not claimed as part of a model of this architecture. */
 bool store_check_claimed(const struct store *store, const char *architecture, struct error *err);

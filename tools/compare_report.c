@@ -1,5 +1,7 @@
 #include "tools/compare_report.h"
 
+#include "formats/model/treatment.h"
+
 #include <stdio.h>
 
 struct worst {
@@ -39,6 +41,17 @@ static void print_tensor(const struct tensor *tensor, const struct tensor_distan
     printf("\n");
 }
 
+static void print_treatment(const char *whose, const struct model *model)
+{
+    struct treatment treatment = treatment_of(&model->meta);
+    if (treatment.folded)
+        printf("The %s is folded: its weights and gains were rescaled on purpose, so a large error is no fault\n",
+               whose);
+    if (treatment.calibration_tokens)
+        printf("The %s was calibrated on %d tokens, which raises the weights' error to lower that of the outputs\n",
+               whose, treatment.calibration_tokens);
+}
+
 void print_comparison(const struct session *session, const struct comparison *comparison)
 {
     const struct tensor *tensors = comparison->model->tensors;
@@ -57,11 +70,13 @@ void print_comparison(const struct session *session, const struct comparison *co
 
     double total = distance_relative(comparison->total);
     bool of_expert = tensor_is_experts(&tensors[overall.tensor]);
+    struct treatment treatment = treatment_of(&comparison->model->meta);
     if (session->json) {
-        print_json(json_pack("{so ss so so so}", "error", json_from_double(total), "worst_tensor",
+        print_json(json_pack("{so ss so so sb si so}", "error", json_from_double(total), "worst_tensor",
                              tensors[overall.tensor].name, "worst_expert",
                              of_expert ? json_integer(overall.expert) : json_null(), "worst_error",
-                             json_from_double(overall.error), "tensors", list));
+                             json_from_double(overall.error), "folded", treatment.folded, "calibration_tokens",
+                             treatment.calibration_tokens, "tensors", list));
         return;
     }
     json_decref(list);
@@ -70,4 +85,6 @@ void print_comparison(const struct session *session, const struct comparison *co
     if (of_expert)
         printf(", expert %d", overall.expert);
     printf("\n");
+    print_treatment("model", comparison->model);
+    print_treatment("reference", comparison->reference);
 }

@@ -1,6 +1,8 @@
 /* Lays an adapter's updates over a model's views. */
 #include "converters/adapter/adapter.h"
 
+#include "formats/model/treatment.h"
+
 #include <stdlib.h>
 
 struct merge {
@@ -54,6 +56,9 @@ bool adapter_merge(struct adapter *adapter, struct model *model, struct error *e
     const char *made_for = meta_string(&adapter->meta, "general.architecture");
     if (!adapter->config && strcmp(made_for, model->arch->name) != 0)
         return fail(err, "%s: is an adapter for %s, not for %s", adapter->path, made_for, model->arch->name);
+    if (treatment_of(&model->meta).folded)
+        return fail(err, "%s: has folded scales, so adapters do not fit it; merge into the original model, then fold",
+                    model->path);
     model->has_gguf_adapter = !adapter->config;
     return arch_each_tensor(model->arch, &model->hp, merge_spec, &(struct merge){adapter, model}, err) &&
            adapter_check_used(adapter, model, err);

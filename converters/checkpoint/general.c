@@ -2,6 +2,7 @@
 #include "converters/checkpoint/checkpoint.h"
 
 #include "common/memory.h"
+#include "formats/model/treatment.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,4 +79,5 @@ void checkpoint_read_general(struct checkpoint *checkpoint)
         set_size_label(model);
     model_card_read(checkpoint->folder, &model->meta, checkpoint->options->reporter);
     set_sampling(checkpoint->generation, &model->meta);
+    treatment_record(&model->meta, treatment_of_store(&model->store));
 }

@@ -51,6 +51,7 @@ static bool read_shard(struct checkpoint *checkpoint, const char *name, const js
             ok = store_add(&checkpoint->model->store, tensor->name, *tensor, err) ||
                  fail_in(err, "%s: %s", path, tensor->name);
     }
+    store_add_metadata(&checkpoint->model->store, own.metadata);
     store_free(&own);
     free(path);
     return ok;

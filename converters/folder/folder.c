@@ -1,5 +1,7 @@
 #include "converters/folder/folder.h"
 
+#include "formats/model/treatment.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -71,6 +73,12 @@ bool folder_lay_out(struct folder *folder, const struct model *model, struct fol
     shards_open(&folder->shards, path, !request.type->experts_only);
     return (request.type->experts_only ? kt_lay_out(folder, err) : served_lay_out(folder, reporter, err)) ||
            fail_in(err, "%s", model->path);
+}
+
+void folder_next_shard(struct folder *folder)
+{
+    shards_next(&folder->shards);
+    treatment_describe(&folder->shards.header, treatment_of(&folder->model->meta));
 }
 
 struct folder_item folder_packed_item(const struct view *view, const struct tensor *tensor, int expert)

@@ -78,6 +78,9 @@ void folder_add_arrays(struct folder *folder, const char *module, int64_t rows, 
                        struct folder_item *item);
 struct folder_item folder_packed_item(const struct view *view, const struct tensor *tensor, int expert);
 
+/* Starts a safetensors file, which records how the weights were treated. */
+void folder_next_shard(struct folder *folder);
+
 bool kt_lay_out(struct folder *folder, struct error *err);
 bool served_lay_out(struct folder *folder, const struct reporter *reporter, struct error *err);
 

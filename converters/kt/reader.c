@@ -2,6 +2,7 @@
 #include "converters/kt/kt.h"
 
 #include "converters/folder/folder.h"
+#include "formats/model/treatment.h"
 
 #include <stdlib.h>
 
@@ -133,6 +134,7 @@ bool kt_overlay(struct model *model, const char *folder, struct error *err)
                  fail_in(err, "%s", folder);
     claim_unread(&overlay.store);
     ok = ok && store_check_claimed(&overlay.store, model->arch->name, err);
+    treatment_record(&model->meta, treatment_of_store(&overlay.store));
     store_free(&overlay.store);
     model->has_expert_folder = true;
     return ok;

@@ -84,7 +84,7 @@ bool kt_lay_out(struct folder *folder, struct error *err)
     for (int layer = 0; layer < model->hp.layers; layer++) {
         if (!model_weight(model, T_EXP_UP, layer))
             continue;
-        shards_next(&folder->shards);
+        folder_next_shard(folder);
         safetensors_describe(header, "method", folder->format.name);
         if (folder->format.layout == LAYOUT_AMX)
             describe_number(header, "threadpool_count", folder->request.pools);

@@ -7,7 +7,7 @@ static void make_room(struct folder *folder, int64_t bytes)
 {
     int64_t used = folder->shards.header.data_bytes;
     if (!folder->shards.shard_count || (used && used + bytes > folder->request.max_shard_bytes))
-        shards_next(&folder->shards);
+        folder_next_shard(folder);
 }
 
 static int64_t stored_bytes(const struct folder *folder, int64_t rows, int64_t columns)

@@ -1,14 +1,13 @@
 #include "quant/folder_plan.h"
 
 #include "formats/model/derive.h"
-#include "quant/encode.h"
 
 #include <stdlib.h>
 
 /* Each line of a layout that has lines is a write of its own, so units there are larger. */
 #define LINED_UNIT_WEIGHTS (1 << 21)
 
-static struct packed_target target_of(const struct folder *folder, const struct folder_item *item)
+struct packed_target folder_item_target(const struct folder *folder, const struct folder_item *item)
 {
     const struct packed_format *format = &folder->format;
     const struct folder_type *type = folder->request.type;
@@ -26,7 +25,7 @@ struct route folder_item_route(const struct folder *folder, const struct folder_
 {
     if (item->type != TYPE_NONE)
         return route_to_type(item->view, item->type);
-    struct packed_target target = target_of(folder, item);
+    struct packed_target target = folder_item_target(folder, item);
     return route_to_packed(item->view, target.format, &target.grid);
 }
 
@@ -86,7 +85,7 @@ static bool run_packed(struct folder_plan *plan, const struct folder_item *item,
                        struct workspace *workspace, struct encoding *encoding, struct error *err)
 {
     struct folder *folder = &plan->folder;
-    struct packed_target target = target_of(folder, item);
+    struct packed_target target = folder_item_target(folder, item);
     struct code_rows rows;
     bool ok =
         (!packed_is_integer(&folder->format) || read_importance(plan, item, workspace, &encoding->importance, err)) &&
@@ -122,7 +121,7 @@ static struct target calibration_target(const struct folder *folder, const struc
     if (item->type != TYPE_NONE || folder_item_route(folder, item).action != ACTION_QUANTIZE)
         return (struct target){TYPE_NONE};
     return (struct target){folder->format.layout == LAYOUT_AMX ? TYPE_ROW_I8 : TYPE_GROUP_I8,
-                           target_of(folder, item).grid};
+                           folder_item_target(folder, item).grid};
 }
 
 bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa,

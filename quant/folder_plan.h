@@ -4,8 +4,7 @@
 
 #include "converters/folder/folder.h"
 #include "quant/calibrate/calibrate.h"
-#include "quant/importance.h"
-#include "quant/route.h"
+#include "quant/encode.h"
 
 struct folder_plan {
     struct folder folder;
@@ -17,6 +16,9 @@ struct folder_plan {
 
 /* For a folder that is laid out already. `importance` must outlive the plan. */
 bool folder_plan_routes(struct folder_plan *plan, const struct importance *importance, struct error *err);
+
+/* For an item that is packed. */
+struct packed_target folder_item_target(const struct folder *folder, const struct folder_item *item);
 
 struct route folder_item_route(const struct folder *folder, const struct folder_item *item);
 

@@ -1,5 +1,7 @@
 #include "quant/importance.h"
 
+#include "formats/model/derive.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -135,6 +137,8 @@ bool importance_read(const struct model *model, const struct tensor *tensor, con
     if ((entry->sums && !imatrix_read(entry, view, columns, values, &measured, err)) ||
         (!measured && norm && !estimate(tensor, norm, values, err)))
         return false;
+    if (measured)
+        view_rescale_energies(&tensor->views[view], values);
 
     *weights = measured ? importance_from_energies(values, columns)
                : norm   ? weights_from(values, columns, ESTIMATED_FLOOR, tensor->role == T_V)

@@ -100,11 +100,24 @@ extern const struct served_names served_as_mlp, served_as_sparse_moe;
  */
 enum scaled_matrices { SCALED_ATTENTION = 1 << 0, SCALED_FFN = 1 << 1, SCALED_EXPERTS = 1 << 2 };
 
+/* Where scales on a matrix's columns can be undone without changing what the model computes. */
+enum fold_kind {
+    FOLD_MIXER_NORM = 1 << 0,
+    FOLD_FFN_NORM = 1 << 1,
+    FOLD_INNER_NORM = 1 << 2, /* of low-rank queries, or of linear attention's result */
+    FOLD_VALUES = 1 << 3,     /* in the rows of V; a model that clips V loses this one */
+    FOLD_UP = 1 << 4,         /* in the rows of `up`, if the FFN is gated and linear in them */
+};
+
+#define UNGATED_FOLDS (FOLD_MIXER_NORM | FOLD_FFN_NORM | FOLD_VALUES)
+#define LLAMA_FOLDS (UNGATED_FOLDS | FOLD_UP)
+
 struct arch {
     const char *name; /* general.architecture */
     unsigned keys;    /* enum key_group */
     unsigned traits;  /* enum trait */
     unsigned quirks;  /* enum quirk */
+    unsigned folds;   /* enum fold_kind */
     enum activation activation;
     enum rotary_pairs pairs;
     enum routing_rule routing;

@@ -51,6 +51,7 @@ static const struct tensor_spec indexer[] = {
 const struct arch arch_deepseek2 = {
     .name = "deepseek2",
     .keys = LATENT_KEYS,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     FAMILY(NULL),
     .classes = {
         {"DeepseekV2ForCausalLM", "deepseek_v2", 0, WINDOW_NEVER, JSON({
@@ -71,6 +72,7 @@ const struct arch arch_deepseek2 = {
 const struct arch arch_deepseek32 = {
     .name = "deepseek32",
     .keys = LATENT_KEYS | KEYS_INDEXER,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     .traits = HALVED_INDEX_PAIRS,
     .quirks = LOADS_PREDICTORS,
     FAMILY(indexer),
@@ -83,6 +85,7 @@ const struct arch arch_deepseek32 = {
 const struct arch arch_glm_dsa = {
     .name = "glm-dsa",
     .keys = LATENT_KEYS | KEYS_INDEXER,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     .quirks = LOADS_PREDICTORS | SIGMOID_BY_DEFAULT | SHARES_INDEXERS | NO_LOG_MULTIPLIER,
     FAMILY(indexer),
     .classes = {

@@ -15,6 +15,7 @@ static const struct tensor_spec glm_attention[] = {
 const struct arch arch_glm4moe = {
     .name = "glm4moe",
     .keys = LLAMA_KEYS | KEYS_EXPERTS | KEYS_EXPERT_WIDTH | KEYS_ROUTER,
+    .folds = LLAMA_FOLDS,
     .traits = PARTIAL_ROTARY,
     .quirks = LOADS_PREDICTORS | SIGMOID_BY_DEFAULT,
     .pairs = PAIRS_HALVES,

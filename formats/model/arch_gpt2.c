@@ -19,6 +19,7 @@ static const struct tensor_spec gpt2_tensors[] = {
 const struct arch arch_gpt2 = {
     .name = "gpt2",
     .keys = KEYS_COMMON | KEYS_LAYER_NORM,
+    .folds = UNGATED_FOLDS,
     .activation = ACTIVATION_GELU,
     .quirks = SQUARE_QUERY,
     .model_prefix = "transformer.",

@@ -18,6 +18,7 @@ static const struct tensor_spec gpt_oss_tensors[] = {
 const struct arch arch_gpt_oss = {
     .name = "gpt-oss",
     .keys = LLAMA_KEYS | KEYS_EXPERTS | KEYS_EXPERT_WIDTH,
+    .folds = UNGATED_FOLDS, /* its activation clamps and shifts `up` */
     .quirks = NEEDS_HEAD | PUBLISHED_UNTRUNCATED,
     .activation = ACTIVATION_CLAMPED_SWIGLU,
     .pairs = PAIRS_HALVES,

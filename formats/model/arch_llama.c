@@ -5,6 +5,7 @@
 const struct arch arch_llama = {
     .name = "llama",
     .keys = LLAMA_KEYS | KEYS_EXPERTS,
+    .folds = LLAMA_FOLDS,
     .pairs = PAIRS_ADJACENT,
     .scaled = SCALED_ATTENTION | SCALED_FFN | SCALED_EXPERTS,
     .served = &served_as_sparse_moe,

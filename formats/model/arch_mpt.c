@@ -22,6 +22,7 @@ static const struct tensor_spec mpt_tensors[] = {
 const struct arch arch_mpt = {
     .name = "mpt",
     .keys = KEYS_COMMON | KEYS_LAYER_NORM | KEYS_ALIBI,
+    .folds = UNGATED_FOLDS,
     .quirks = SQUARE_QUERY,
     .activation = ACTIVATION_EXACT_GELU,
     .served = &served_as_mlp,

@@ -15,6 +15,7 @@ static const struct tensor_spec phi_tensors[] = {
 const struct arch arch_phi3 = {
     .name = "phi3",
     .keys = LLAMA_KEYS,
+    .folds = LLAMA_FOLDS,
     .traits = PARTIAL_ROTARY,
     .quirks = SQUARE_QUERY | NAMED_PHI3,
     .pairs = PAIRS_HALVES,

@@ -60,6 +60,7 @@ static const struct tensor_spec separate_inputs[] = {
 const struct arch arch_qwen3next = {
     .name = "qwen3next",
     .keys = MOE_KEYS,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     .traits = GATED_QUERIES | PARTIAL_ROTARY,
     FAMILY,
     .tensors = {common_tensors, grouped_inputs, expert_ffn, gated_shared_expert},
@@ -73,6 +74,7 @@ const struct arch arch_qwen3next = {
 const struct arch arch_qwen35moe = {
     .name = "qwen35moe",
     .keys = MOE_KEYS,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     .traits = GATED_QUERIES | PARTIAL_ROTARY | TILED_VALUE_HEADS,
     .quirks = LOADS_PREDICTORS | ROPE_SECTIONS,
     FAMILY,
@@ -87,6 +89,7 @@ const struct arch arch_qwen35moe = {
 const struct arch arch_qwen35 = {
     .name = "qwen35",
     .keys = LLAMA_KEYS | KEYS_DELTA_NET,
+    .folds = LLAMA_FOLDS | FOLD_INNER_NORM,
     .traits = GATED_QUERIES | PARTIAL_ROTARY | TILED_VALUE_HEADS,
     .quirks = LOADS_PREDICTORS | ROPE_SECTIONS,
     FAMILY,

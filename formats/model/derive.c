@@ -88,6 +88,40 @@ struct view view_change(struct arena *arena, struct view base, struct change cha
     return view;
 }
 
+static bool read_scaled(const struct view *view, int64_t first, int64_t count, void *into, struct error *err)
+{
+    const struct scaling *scaling = view->detail;
+    if (!view_read_values(view->base, first, count, into, err))
+        return false;
+    for (int64_t row = 0; row < count; row++) {
+        float *values = (float *)into + row * view->columns, factor = scaling->rows ? scaling->rows[first + row] : 1;
+        for (int64_t i = 0; i < view->columns; i++)
+            values[i] *= scaling->columns ? factor * scaling->columns[i] : factor;
+    }
+    return true;
+}
+
+struct view view_scale(struct arena *arena, struct view base, struct scaling scaling)
+{
+    struct view view = computed(arena, base, &scaling, sizeof scaling);
+    view.derive = read_scaled;
+    return view;
+}
+
+bool view_is_scaled(const struct view *view)
+{
+    return view->derive == read_scaled;
+}
+
+void view_rescale_energies(const struct view *view, float *energies)
+{
+    for (; view_is_scaled(view); view = view->base) {
+        const float *factors = ((const struct scaling *)view->detail)->columns;
+        for (int64_t i = 0; factors && i < view->columns; i++)
+            energies[i] /= factors[i] * factors[i];
+    }
+}
+
 struct column_map {
     const int32_t *map;
     int64_t unit;

@@ -25,6 +25,18 @@ struct change {
 };
 struct view view_change(struct arena *arena, struct view base, struct change change);
 
+/* A factor for each row and for each column. Either array may be NULL. */
+struct scaling {
+    const float *rows, *columns;
+};
+struct view view_scale(struct arena *arena, struct view base, struct scaling scaling);
+
+/* These two see only the scalings that were the last steps in making the view. */
+bool view_is_scaled(const struct view *view);
+
+/* Turns the mean squares of the inputs from before the columns were scaled into those that give the same products. */
+void view_rescale_energies(const struct view *view, float *energies);
+
 /* base + scale * left * right */
 struct low_rank {
     struct view left, right;

@@ -132,6 +132,22 @@ const struct tensor *model_bias(const struct model *model, enum role role, int l
     return find(model, role, layer, true);
 }
 
+static bool share_module(const struct tensor_spec *a, const struct tensor_spec *b)
+{
+    return a == b || (a->fused && b->fused && strcmp(a->fused, b->fused) == 0);
+}
+
+struct linear *model_linear(const struct model *model, const struct tensor *tensor)
+{
+    for (int i = 0; !tensor->is_bias && i < model->linear_count; i++) {
+        struct linear *linear = &model->linears[i];
+        if (linear->layer == tensor->layer &&
+            share_module(arch_spec(model->arch, linear->role), arch_spec(model->arch, tensor->role)))
+            return linear;
+    }
+    return NULL;
+}
+
 const struct tensor *model_head(const struct model *model)
 {
     const struct tensor *output = model_weight(model, T_OUTPUT, NO_LAYER);

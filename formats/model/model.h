@@ -121,6 +121,9 @@ void model_prune(struct model *model, const bool pruned[MAX_LAYERS]);
 const struct tensor *model_weight(const struct model *model, enum role role, int layer);
 const struct tensor *model_bias(const struct model *model, enum role role, int layer);
 
+/* The checkpoint's module that holds a matrix, alone or with others. NULL for experts, vectors and any GGUF. */
+struct linear *model_linear(const struct model *model, const struct tensor *tensor);
+
 /* The output matrix, which is the embedding if the two are tied. */
 const struct tensor *model_head(const struct model *model);
 

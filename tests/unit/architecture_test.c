@@ -1,5 +1,7 @@
 /* Every architecture against the logits of transformers that tests/interop/test_recorded_logits.py recorded. */
 #include "converters/reader.h"
+#include "formats/model/reshape.h"
+#include "quant/folds/folds.h"
 #include "tests/support/fixture.h"
 #include "tests/support/logits.h"
 
@@ -46,16 +48,29 @@ static json_t *save_recorded(const char *file)
     return record;
 }
 
-static float *run(const char *path, enum isa isa, enum latent_form form)
+static void open_model(struct model *model, const char *path)
 {
-    struct model model = {0};
+    struct error err = {0};
+    bool opened = model_open(model, path, &(struct read_options){READ_MODEL, NULL, &(struct reporter){0}}, &err);
+    assert_string_equal(opened ? "" : err.text, "");
+}
+
+static float *logits_of(const struct model *model, enum isa isa, enum latent_form form)
+{
     struct error err = {0};
     int32_t ids[LENGTH];
     for (int i = 0; i < LENGTH; i++)
         ids[i] = (i * i * 7 + i * 31 + 5) % VOCABULARY;
-    bool opened = model_open(&model, path, &(struct read_options){READ_MODEL, NULL, &(struct reporter){0}}, &err);
-    float *logits = opened ? all_logits(&model, isa, ARITHMETIC_EXACT, form, ids, LENGTH, &err) : NULL;
+    float *logits = all_logits(model, isa, ARITHMETIC_EXACT, form, ids, LENGTH, &err);
     assert_string_equal(logits ? "" : err.text, "");
+    return logits;
+}
+
+static float *run(const char *path, enum isa isa, enum latent_form form)
+{
+    struct model model = {0};
+    open_model(&model, path);
+    float *logits = logits_of(&model, isa, form);
     model_close(&model);
     return logits;
 }
@@ -132,12 +147,96 @@ TEST(pruning_keeps_the_kinds_of_layers_true)
     expect_refusal("evenly spaced", "ingot-quantize --prune-layers 0,1,2 m out COPY");
 }
 
+static double view_distance(const struct view *a, const struct view *b)
+{
+    struct error err = {0};
+    int64_t count = a->rows * a->columns;
+    float *values = alloc_zeroed(2 * (size_t)count, sizeof *values);
+    assert_true(view_read_values(a, 0, a->rows, values, &err) && view_read_values(b, 0, b->rows, values + count, &err));
+    double distance = relative_error(values, values + count, count);
+    free(values);
+    return distance;
+}
+
+/* Every fold that the architecture declares, with seeded scales. */
+static void fold_everything(struct folding *folding, struct model *model)
+{
+    struct error err = {0};
+    uint64_t seed = 1;
+    *folding = (struct folding){model, alloc_zeroed((size_t)model->tensor_count, sizeof *folding->targets)};
+    for (int i = 0; i < model->tensor_count; i++)
+        folding->targets[i].fate = FATE_SOLVED;
+    assert_true(folding_find(folding, &err));
+    for (struct fold *fold = folding->folds; fold < folding->folds + folding->count; fold++) {
+        fold->scales = alloc_zeroed((size_t)fold->channels, sizeof *fold->scales);
+        for (int64_t i = 0; i < fold->channels; i++)
+            fold->scales[i] = 0.3F + (float)(random_bits(&seed) % 100) / 25;
+    }
+    assert_in_range(folding_apply(folding), 2 * model->hp.layers, INT32_MAX);
+}
+
+/* Packed checkpoints are written from the linear layers, and the engine runs the tensors. */
+static void check_linears_follow(struct model *model)
+{
+    for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        const struct linear *linear = model_linear(model, tensor);
+        const struct tensor_spec *spec = arch_spec(model->arch, tensor->role);
+        struct reshape reshape = {&model->arena, model->arch, &model->hp, spec, .fused = !spec->name};
+        for (int i = 0; linear && i < tensor->view_count; i++) {
+            struct view view = reshape_view(&reshape, linear->view, i);
+            assert_true(view_distance(&view, &tensor->views[i]) < 1e-6);
+        }
+    }
+}
+
+static void check_weights_changed(const struct folding *folding, const struct model *original)
+{
+    for (const struct fold *fold = folding->folds; fold < folding->folds + folding->count; fold++)
+        for (int i = 0; i <= fold->reader_count; i++) {
+            const struct tensor *tensor = i < fold->reader_count ? fold->readers[i] : fold->source;
+            int view = fold_views(fold, tensor).first;
+            const struct view *before = &model_weight(original, tensor->role, tensor->layer)->views[view];
+            assert_true(view_distance(&tensor->views[view], before) > 0.1);
+        }
+}
+
+TEST(folds_change_the_weights_and_not_the_logits)
+{
+    char *folder = path_join(getenv("TINY"), "../logits");
+    struct name_list files = folder_list(folder, ".json");
+    for (int i = 0; i < files.count; i++) {
+        struct model original = {0}, folded = {0};
+        struct folding folding;
+        json_decref(save_recorded(files.names[i]));
+        open_model(&original, "m");
+        open_model(&folded, "m");
+        fold_everything(&folding, &folded);
+        check_weights_changed(&folding, &original);
+        check_linears_follow(&folded);
+
+        float *expected = logits_of(&original, isa_best(), LATENT_CHEAPER);
+        float *found = logits_of(&folded, isa_best(), LATENT_CHEAPER);
+        double error = relative_error(found, expected, LENGTH * VOCABULARY);
+        if (!(error < 1e-4))
+            print_error("%s is %g off\n", files.names[i], error);
+        assert_true(error < 1e-4);
+        free(found);
+        free(expected);
+        folding_free(&folding);
+        model_close(&folded);
+        model_close(&original);
+    }
+    name_list_free(&files);
+    free(folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(checkpoints_and_their_gguf_give_the_recorded_logits),
         scratch_test(both_forms_of_latent_attention_are_equal),
         scratch_test(pruning_keeps_the_kinds_of_layers_true),
+        scratch_test(folds_change_the_weights_and_not_the_logits),
     };
     return cmocka_run_group_tests_name("architectures", tests, NULL, NULL);
 }

@@ -111,6 +111,15 @@ bool calibration_prepare(struct calibration_job *job, const struct session *sess
     return ok;
 }
 
+struct corpus calibration_sample(const struct calibration_job *job, int64_t tokens)
+{
+    const struct corpus *all = &job->fitted;
+    struct corpus sample =
+        take_chunks(all, (struct range){0, all->chunks}, MIN(MAX(tokens / all->length, 1), all->chunks));
+    sample.length = MIN(sample.length, tokens);
+    return sample;
+}
+
 static int64_t fitted_tokens(const struct calibration_job *job)
 {
     return job->fitted.chunks * job->fitted.length;

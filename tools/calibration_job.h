@@ -43,6 +43,9 @@ static inline bool calibration_has_budget(const struct calibration_job *job)
 bool calibration_prepare(struct calibration_job *job, const struct session *session, const struct model *model,
                          bool experts_only, struct error *err);
 
+/* At most `tokens` of the tokens to fit on, from all over them. The caller frees the corpus. */
+struct corpus calibration_sample(const struct calibration_job *job, int64_t tokens);
+
 /* The functions below do nothing if `job` is NULL. */
 
 /* A dry run estimates the time. Any other scores `output`, a model or an expert folder, against the source. */

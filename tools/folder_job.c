@@ -2,6 +2,7 @@
 #include "tools/write_job.h"
 
 #include "quant/folder_plan.h"
+#include "tools/fold_job.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -112,7 +113,7 @@ static void note_plan(const struct session *session, const struct folder_plan *p
                     folder->legacy_marlin ? "Marlin's legacy format" : "Ingot's own container", folder->format.bits);
 }
 
-bool write_folder(const struct session *session, const struct write_values *values, const struct model *model,
+bool write_folder(const struct session *session, const struct write_values *values, struct model *model,
                   struct folder_request request, const struct recipe *recipe, const struct importance *importance,
                   const char *path, struct error *err)
 {
@@ -120,7 +121,8 @@ bool write_folder(const struct session *session, const struct write_values *valu
     request.max_shard_bytes = values->split.max_bytes;
     bool ok = check_options(values, recipe, request.type, err) &&
               folder_lay_out(&plan.folder, model, request, path, &session->reporter, err) &&
-              folder_plan_routes(&plan, importance, err);
+              folder_plan_routes(&plan, importance, err) &&
+              fold_for_folder((struct fold_job){session, values, model, importance, path}, &plan.folder, err);
     if (ok)
         note_plan(session, &plan);
     ok = ok &&

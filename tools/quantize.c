@@ -4,6 +4,8 @@
 #include "common/memory.h"
 #include "converters/gguf/layers.h"
 #include "converters/kt/kt.h"
+#include "formats/model/treatment.h"
+#include "verify/calibration_text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +28,7 @@ static const struct option options[] = {
     {"--imatrix",              OPTION_TEXT, "FILE",       AT(imatrix),                 "an importance matrix, in GGUF or .dat form"},
     {"--include-weights",      OPTION_LIST, "TEXT",       AT(included),                "use it only for tensors with TEXT in their name"},
     {"--exclude-weights",      OPTION_LIST, "TEXT",       AT(excluded),                "do not use it for those"},
+    {"--fold-scales",          OPTION_FLAG, NULL,         AT(write.fold_scales),       "scale columns by their inputs (AWQ); calibrates unless there is an --imatrix"},
     {"--output-tensor-type",   OPTION_TEXT, "TYPE",       AT(output_type),             "the type of the head"},
     {"--token-embedding-type", OPTION_TEXT, "TYPE",       AT(embedding_type),          "the type of the embedding"},
     {"--tensor-type",          OPTION_LIST, "REGEX=TYPE", AT(rules),                   "the type of matching tensors; the first match wins"},
@@ -185,6 +188,9 @@ static bool write_output(const struct session *session, const struct values *val
                          const struct importance *importance, const char *out, struct error *err)
 {
     const struct recipe *recipe = &values->recipe;
+    const struct corpus *fitted = &values->calibration.fitted;
+    treatment_record(&model->meta,
+                     (struct treatment){values->write.fold_scales, (int)(fitted->chunks * fitted->length)});
     if (recipe->for_kt && !kt_prepare_gguf(model, values->folder.pools, &session->reporter, err))
         return fail_in(err, "%s", model->path);
     char *path = out                   ? alloc_printf("%s", out)
@@ -201,21 +207,31 @@ static bool write_output(const struct session *session, const struct values *val
     return ok;
 }
 
-static bool check_calibration_usage(struct values *values, struct error *err)
+static bool check_rounds(const struct values *values, const char *option, struct error *err)
 {
     const struct folder_type *type = values->folder.type;
     const struct mix *mix = values->recipe.mix;
+    if (values->recipe.allowed.exact || (type && !packed_is_integer(&type->format)) ||
+        (!type && !calibration_has_budget(&values->calibration) && !values->recipe.rule_count &&
+         (!mix || !type_is_quantized(mix->base))))
+        return fail_usage(err, "%s needs an output that is rounded to integers: not COPY, floats, FP8 or --exact",
+                          option);
+    return true;
+}
+
+static bool check_calibration_usage(struct values *values, struct error *err)
+{
+    const struct folder_type *type = values->folder.type;
+    if (values->write.fold_scales && !check_rounds(values, "--fold-scales", err))
+        return false;
     if (!values->calibration.text)
         return true;
     if (values->imatrix)
         return fail_usage(err, "--imatrix is not for a calibrated run, which measures more than it holds");
     if (calibration_has_budget(&values->calibration) && (type || values->recipe.pure))
         return fail_usage(err, "--target-size and --target-bpw choose the types of a GGUF, and not with --pure");
-    if (values->recipe.allowed.exact || (type && !packed_is_integer(&type->format)) ||
-        (!type && !calibration_has_budget(&values->calibration) && !values->recipe.rule_count &&
-         (!mix || !type_is_quantized(mix->base))))
-        return fail_usage(err,
-                          "--calibrate needs an output that is rounded to integers: not COPY, floats, FP8 or --exact");
+    if (!check_rounds(values, "--calibrate", err))
+        return false;
     values->recipe.calibrated = true;
     values->write.calibration = &values->calibration;
     return true;
@@ -240,6 +256,8 @@ static bool run(struct session *session, void *context, struct error *err)
         .filters = filters->words, .filter_count = filters->count, .exclude = values->excluded.count};
     struct model model = {0};
     const char *out;
+    if (values->write.fold_scales && !values->imatrix && !values->calibration.text)
+        values->calibration.text = DEFAULT_TEXT_PATH;
 
     bool ok = calibration_check_usage(&values->calibration, err) && parse_words(&session->words, values, &out, err) &&
               check_usage(values, session->words.words[0], err) && check_folder_usage(values, err) &&

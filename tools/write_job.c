@@ -3,6 +3,7 @@
 #include "converters/gguf/edit.h"
 #include "converters/gguf/layers.h"
 #include "converters/gguf/narrow.h"
+#include "tools/fold_job.h"
 
 #include <stdlib.h>
 
@@ -106,6 +107,7 @@ bool write_model(const struct session *session, const struct write_values *value
               (!values->no_predictors || gguf_drop_predictors(model, err)) &&
               gguf_narrow(model, &session->reporter, err) && plan_choose_types(&plan, model, recipe, importance, err) &&
               edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err) &&
+              fold_for_gguf((struct fold_job){session, values, model, importance, path}, &plan, recipe, err) &&
               (!calibration_has_budget(values->calibration) ||
                spend_budget(session, values, &plan, recipe, path, &rules, err));
     if (ok)

@@ -10,7 +10,7 @@ struct write_values {
     struct split_options split;
     const char *model_name, *metadata, *chat_template;
     struct word_list overrides, removals;
-    bool no_predictors, dry_run, force;
+    bool no_predictors, dry_run, force, fold_scales;
     struct calibration_job *calibration; /* NULL without one */
 };
 
@@ -24,7 +24,7 @@ static inline struct calibration *calibration_of(const struct write_values *valu
 bool write_model(const struct session *session, const struct write_values *values, struct model *model,
                  const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err);
 
-bool write_folder(const struct session *session, const struct write_values *values, const struct model *model,
+bool write_folder(const struct session *session, const struct write_values *values, struct model *model,
                   struct folder_request request, const struct recipe *recipe, const struct importance *importance,
                   const char *path, struct error *err);
 

@@ -94,11 +94,13 @@ static enum type for_kt(enum type type, int64_t columns)
 static enum type named_type(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
                             enum type by_rule)
 {
+    if (!tensor_is_matrix(tensor))
+        return TYPE_NONE;
     if (tensor->role == T_OUTPUT && recipe->leave_output)
         return keeping_type(model, tensor);
     if (tensor->role == T_EMBEDDING && recipe->embedding_type != TYPE_NONE)
         return recipe->embedding_type;
-    return tensor == model_head(model) && recipe->output_type != TYPE_NONE ? recipe->output_type : by_rule;
+    return recipe->output_type != TYPE_NONE && tensor == model_head(model) ? recipe->output_type : by_rule;
 }
 
 static enum type choose(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,

@@ -76,7 +76,7 @@ bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int
     uint8_t *bytes = alloc_scratch(result.rows * view_row_bytes(&result), err);
     struct matrix_problem problem = {stream_whole_piece(&job, number), target, factor, correction};
     result.memory = arena_keep(&delivery->arena, bytes);
-    if (!bytes || !solve_matrix(solver, &problem, bytes, NULL, err))
+    if (!bytes || !solve_matrix(solver, &problem, bytes, err))
         return false;
 
     APPEND(delivery->solved, delivery->solved_count, (struct solved_piece){number, result});

@@ -31,12 +31,11 @@ struct feedback_problem {
     const struct factor *factor; /* made for the target's runs */
     float *weights;              /* one panel, with a row for each column; it is overwritten */
     int64_t rows;
-    uint8_t *out; /* may be NULL */
+    uint8_t *out;
 };
 
 struct feedback_solver {
-    /* Returns the rows' mean cost, e H e'. */
-    double (*encode)(const struct feedback_problem *problem, float *scratch);
+    void (*encode)(const struct feedback_problem *problem, float *scratch);
 };
 
 const struct feedback_solver *feedback_solver_for(enum isa isa);

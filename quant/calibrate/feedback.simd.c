@@ -151,7 +151,7 @@ static void put_rows(const struct rounding_state *state)
                 problem->out + row * row_bytes + type_bytes(type, column), row_bytes);
 }
 
-static double encode(const struct feedback_problem *problem, float *scratch)
+static void encode(const struct feedback_problem *problem, float *scratch)
 {
     const struct target *target = problem->target;
     int64_t columns = problem->factor->columns, groups = columns / LEAST_GROUP;
@@ -179,9 +179,7 @@ static double encode(const struct feedback_problem *problem, float *scratch)
         else
             round_span(&state, SYMMETRIC, span);
     }
-    if (problem->out)
-        put_rows(&state);
-    return ISA_SYMBOL(panel_kernels).energy((struct weighted_row){scratch}, columns * FLOAT_PANEL) / FLOAT_PANEL;
+    put_rows(&state);
 }
 
 const struct feedback_solver ISA_SYMBOL(feedback_solver) = {encode};

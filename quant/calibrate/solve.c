@@ -22,7 +22,7 @@ static void correct(const struct matrix_problem *problem, int64_t panel, float *
 }
 
 static bool solve_panel(const struct matrix_problem *problem, int64_t panel, struct workspace *workspace, uint8_t *out,
-                        double *cost, struct error *err)
+                        struct error *err)
 {
     struct unit unit = problem->source;
     const struct panel_kernels *kernels = panel_kernels_for(unit.isa);
@@ -40,33 +40,26 @@ static bool solve_panel(const struct matrix_problem *problem, int64_t panel, str
     if (problem->correction.map.count)
         correct(problem, panel, weights, scratch);
     struct feedback_problem feedback = {problem->target, problem->factor, weights, unit.count,
-                                        out ? out + type_bytes(problem->target->type, first * columns) : NULL};
-    *cost = feedback_solver_for(unit.isa)->encode(&feedback, scratch);
+                                        out + type_bytes(problem->target->type, first * columns)};
+    feedback_solver_for(unit.isa)->encode(&feedback, scratch);
     return true;
 }
 
-bool solve_matrix(struct matrix_solver *solver, const struct matrix_problem *problem, uint8_t *out, double *cost,
-                  struct error *err)
+bool solve_matrix(struct matrix_solver *solver, const struct matrix_problem *problem, uint8_t *out, struct error *err)
 {
     if (!solver->workspaces) {
         solver->threads = omp_get_max_threads();
         solver->workspaces = alloc_zeroed((size_t)solver->threads, sizeof *solver->workspaces);
     }
     int64_t panels = divide_up(problem->source.count, panel_width(problem->factor->triangle));
-    double *costs = alloc_zeroed((size_t)panels, sizeof *costs), total = 0;
     struct first_error failure = FIRST_ERROR(err);
 #pragma omp parallel for schedule(dynamic) num_threads(solver->threads)
     for (int64_t panel = 0; panel < panels; panel++) {
         struct error cause;
         if (!first_error_before(&failure, panel) &&
-            !solve_panel(problem, panel, &solver->workspaces[omp_get_thread_num()], out, &costs[panel], &cause))
+            !solve_panel(problem, panel, &solver->workspaces[omp_get_thread_num()], out, &cause))
             first_error_report(&failure, panel, &cause);
     }
-    for (int64_t panel = 0; panel < panels; panel++)
-        total += costs[panel];
-    if (cost)
-        *cost = total / (double)panels;
-    free(costs);
     return first_error_none(&failure);
 }
 

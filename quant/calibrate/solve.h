@@ -24,9 +24,8 @@ struct matrix_solver {
     int threads;
 };
 
-/* Writes the rows in the target's type, unless `out` is NULL. `cost`, if given, gets the mean e H e' of a row. */
-bool solve_matrix(struct matrix_solver *solver, const struct matrix_problem *problem, uint8_t *out, double *cost,
-                  struct error *err);
+/* Gives the rows in the target's type. */
+bool solve_matrix(struct matrix_solver *solver, const struct matrix_problem *problem, uint8_t *out, struct error *err);
 
 void matrix_solver_free(struct matrix_solver *solver);
 

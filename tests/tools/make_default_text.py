@@ -146,7 +146,9 @@ KINDS = {
 def unpack_wheel(package, folder):
     target = folder / package
     if not target.exists():
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, package], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, package], check=True
+        )
     return target
 
 

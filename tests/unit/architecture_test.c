@@ -117,6 +117,30 @@ TEST(checkpoints_and_their_gguf_give_the_recorded_logits)
     free(folder);
 }
 
+#define FEW_CHUNKS "-c 48 --chunks 40"
+
+TEST(every_architecture_gains_from_calibration_and_meets_a_size)
+{
+    char *folder = path_join(getenv("TINY"), "../logits");
+    struct name_list files = folder_list(folder, ".json");
+    for (int i = 0; i < files.count; i++) {
+        double klds[2];
+        json_decref(save_recorded(files.names[i]));
+        for (int calibrated = 0; calibrated < 2; calibrated++) {
+            expect_ok("ingot-quantize --force --pure %s m q.gguf Q4_0 >log && "
+                      "ingot-perplexity --json -m q.gguf --reference m -f $SAMPLE " FEW_CHUNKS,
+                      calibrated ? "--calibrate $SAMPLE " FEW_CHUNKS : "");
+            klds[calibrated] = last_number("kld_mean");
+        }
+        if (!(klds[1] < 0.9 * klds[0]))
+            fail_msg("%s: %g with calibration, %g without", files.names[i], klds[1], klds[0]);
+        expect_ok("ingot-quantize --json --force --target-bpw 7.5 --calibrate $SAMPLE -c 48 --chunks 2 m q.gguf");
+        assert_true(last_number("bits_per_weight") <= 7.5 && last_number("bits_per_weight") >= 0.99 * 7.5);
+    }
+    name_list_free(&files);
+    free(folder);
+}
+
 TEST(both_forms_of_latent_attention_are_equal)
 {
     static const char *const files[] = {"deepseek-v2-lite.json", "deepseek-v3.json", "deepseek-v32.json"};
@@ -234,6 +258,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(checkpoints_and_their_gguf_give_the_recorded_logits),
+        scratch_test(every_architecture_gains_from_calibration_and_meets_a_size),
         scratch_test(both_forms_of_latent_attention_are_equal),
         scratch_test(pruning_keeps_the_kinds_of_layers_true),
         scratch_test(folds_change_the_weights_and_not_the_logits),

@@ -16,11 +16,9 @@ void operand_release(struct backend *backend, struct operand *operand)
         backend->ops->release(backend, &operand->forms[i].rounded);
 }
 
-void engine_close(struct engine *engine)
+void engine_release(struct engine *engine)
 {
     struct backend *backend = engine->backend;
-    if (!backend)
-        return;
     operand_release(backend, &engine->input);
     operand_release(backend, &engine->inner);
     operand_release(backend, &engine->part);
@@ -30,7 +28,14 @@ void engine_close(struct engine *engine)
     backend->ops->release(backend, &engine->heads);
     backend->ops->release(backend, &engine->update);
     backend->ops->release(backend, &engine->expert_sum);
-    backend->ops->close(backend);
+}
+
+void engine_close(struct engine *engine)
+{
+    if (!engine->backend)
+        return;
+    engine_release(engine);
+    engine->backend->ops->close(engine->backend);
     *engine = (struct engine){0};
 }
 

@@ -16,6 +16,8 @@ struct engine {
 struct engine engine_open(struct backend *backend);
 void engine_close(struct engine *engine);
 
+/* These give scratch space back. It is taken again when it is needed. */
+void engine_release(struct engine *engine);
 void operand_release(struct backend *backend, struct operand *operand);
 
 /* Memory for each token of a wave: in the engine, and in each pass. */

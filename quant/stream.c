@@ -2,6 +2,7 @@
 
 #include "formats/layout/codec.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -163,4 +164,19 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
                  origin.column + bad % columns);
     unit_fail(unit, err);
     return NULL;
+}
+
+static bool check_finite(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
+{
+    (void)context;
+    return !type_is_decodable(unit->view->type) ||
+           unit_decode(unit, &workspace->strip, 0, unit->count, FLT_MAX, "", err);
+}
+
+bool stream_blame_weight(const struct model *model, enum isa isa, struct error *err)
+{
+    stream_run(&(struct stream_job){model, .row_multiple = 1, .isa = isa, .reporter = &(struct reporter){0},
+                                    .run = check_finite},
+               err);
+    return false;
 }

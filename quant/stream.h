@@ -64,6 +64,9 @@ struct unit stream_whole_piece(const struct stream_job *job, int64_t index);
 /* Stops at the first failure. */
 bool stream_run(const struct stream_job *job, struct error *err);
 
+/* For an error about activations that are not finite: if a weight is the cause, names it instead. Returns false. */
+bool stream_blame_weight(const struct model *model, enum isa isa, struct error *err);
+
 /* Reads a unit's rows. A stream has done that for its own. */
 bool unit_load(struct unit *unit, struct buffer *into, struct error *err);
 

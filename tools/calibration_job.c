@@ -64,18 +64,18 @@ static bool count_chunks(const struct calibration_job *job, const struct session
                          int64_t length, int64_t *chunks, struct error *err)
 {
     const struct calibration_needs *needs = &job->needs;
-    int64_t memory = job->memory == NOT_GIVEN ? needs->memory : job->memory, chunk_bytes = length * needs->token_bytes;
-    int64_t room =
-        MIN((memory - needs->fixed_bytes) / chunk_bytes, INT32_MAX / MAX(model->hp.experts_used, 1) / length);
+    int64_t room = calibration_room(needs, job->memory == NOT_GIVEN ? needs->memory : job->memory);
+    room = MIN(room, INT32_MAX / MAX(model->hp.experts_used, 1)) / length; /* the routing's rows have 32 bits */
     *chunks = MIN(*chunks, job->chunks == NOT_GIVEN ? divide_up(needs->tokens, length) : job->chunks);
+    int64_t tokens = *chunks * length, megabytes = divide_up(calibration_memory(needs, tokens), 1000000);
     if (room < (job->chunks == NOT_GIVEN ? 1 : *chunks))
-        return fail(err, "%s: calibrating on %" PRId64 " tokens needs --memory %" PRId64 "M", model->path,
-                    *chunks * length, divide_up(needs->fixed_bytes + *chunks * chunk_bytes, 1000000));
+        return fail(err, "%s: calibrating on %" PRId64 " tokens needs --memory %" PRId64 "M", model->path, tokens,
+                    megabytes);
     if (room < *chunks * 3 / 4)
         report_note(&session->reporter,
                     "there is memory for %" PRId64 " tokens; --memory %" PRId64 "M would fit %" PRId64
                     ", for a better result",
-                    room * length, divide_up(needs->fixed_bytes + *chunks * chunk_bytes, 1000000), *chunks * length);
+                    room * length, megabytes, tokens);
     *chunks = MIN(*chunks, room);
     return true;
 }
@@ -127,7 +127,7 @@ static int64_t fitted_tokens(const struct calibration_job *job)
 
 static int64_t estimated_memory(const struct calibration_job *job)
 {
-    return job->needs.fixed_bytes + fitted_tokens(job) * job->needs.token_bytes;
+    return calibration_memory(&job->needs, fitted_tokens(job));
 }
 
 static bool estimate_time(struct calibration_job *job, enum isa isa, struct error *err)

@@ -87,12 +87,19 @@ static bool run_ffn(struct calibrator *calibrator, struct error *err)
     return ok && run_both(calibrator, PART_SHARED, err);
 }
 
-/* One logit is enough to show the head its inputs. */
+static void release_scratch(struct calibrator *calibrator)
+{
+    engine_release(&calibrator->engine);
+    switch_passes(calibrator);
+    engine_release(&calibrator->engine);
+}
+
+/* One logit is enough to show the head its inputs. Its solved form takes the room of the layers' activations. */
 static bool run_head(struct calibrator *calibrator, struct error *err)
 {
     struct pass *pass = &calibrator->quantized;
     struct matrix logits;
-    OP(pass, release, &calibrator->engine.wide);
+    release_scratch(calibrator);
     return run_both(calibrator, PART_FINISH, err) &&
            OP(pass, reserve, &calibrator->engine.wide, pass->hidden.rows, 1, &logits, err) &&
            pass_logits(pass, 0, logits, err);
@@ -136,8 +143,7 @@ bool calibrate_run(struct calibration *calibration, const struct stream_job *job
 
     pass_close(&calibrator.original);
     pass_close(&calibrator.quantized);
-    operand_release(calibrator.engine.backend, &calibrator.other_input);
-    buffer_free(&calibrator.other_normed);
+    release_scratch(&calibrator);
     engine_close(&calibrator.engine);
     calibrator_free_statistics(&calibrator);
     ok = ok && delivery_finish(&calibrator.delivery, err);

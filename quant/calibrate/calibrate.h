@@ -11,7 +11,7 @@ struct calibration {
     int64_t length, chunks;
     bool without_drift; /* error feedback alone */
 
-    /* Filled in, over the layers whose experts are quantized. */
+    /* Filled in, over all layers. */
     int experts, experts_reached;
     int64_t fewest_tokens; /* of an expert */
 };

@@ -121,6 +121,17 @@ static struct matrix original_input(const struct calibrator *calibrator, const s
     return input == &calibrator->engine.input ? calibrator->other_input.values : (struct matrix){0};
 }
 
+static bool sum_moments(const struct calibrator *calibrator, const struct tensor *tensor, struct samples inputs,
+                        struct samples misses, struct moments_of_inputs *moments, struct error *err)
+{
+    const struct model *model = calibrator->quantized.model;
+    if (!moments_gather(moments, isa_of(calibrator), inputs, misses, err))
+        return false;
+    return isfinite(moments->mean_diagonal) ||
+           fail(err, "%s: %s: its inputs are NaN or infinite; the model is broken", model->path, tensor->name) ||
+           stream_blame_weight(model, isa_of(calibrator), err);
+}
+
 /* Gathers the moments of a product's inputs, and of what they or its outputs miss. */
 static bool gather(struct calibrator *calibrator, struct operand *input, const struct product *product,
                    struct moments_of_inputs *moments, bool *of_inputs, struct error *err)
@@ -141,9 +152,8 @@ static bool gather(struct calibrator *calibrator, struct operand *input, const s
     }
     if (misses.columns)
         cap_misses(calibrator, tokens, misses.columns);
-    return moments_gather(moments, isa_of(calibrator),
-                          (struct samples){tokens.inputs, tokens.count, input->values.columns}, misses, err) ||
-           fail_in(err, "%s: %s", calibrator->quantized.model->path, product->tensor->name);
+    return sum_moments(calibrator, product->tensor,
+                       (struct samples){tokens.inputs, tokens.count, input->values.columns}, misses, moments, err);
 }
 
 /* The matrices that read one operand. */
@@ -199,9 +209,8 @@ bool calibrator_gather_prior(struct calibrator *calibrator, struct error *err)
     const struct tensor *tensor = model_weight(calibrator->quantized.model, T_EXP_UP, calibrator->layer);
     struct tokens tokens;
     return list_tokens(calibrator, input, &(struct product){.out = input, .tensor = tensor}, &tokens, err) &&
-           (moments_gather(&calibrator->prior, isa_of(calibrator),
-                           (struct samples){tokens.inputs, tokens.count, input.columns}, (struct samples){0}, err) ||
-            fail_in(err, "%s: %s", calibrator->quantized.model->path, tensor->name));
+           sum_moments(calibrator, tensor, (struct samples){tokens.inputs, tokens.count, input.columns},
+                       (struct samples){0}, &calibrator->prior, err);
 }
 
 bool calibrator_solve_unreached(struct calibrator *calibrator, int expert, struct error *err)

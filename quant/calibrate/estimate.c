@@ -65,9 +65,25 @@ struct calibration_needs calibration_needs(const struct model *model, bool exper
 
     int64_t squares = 2 * peaks.columns * peaks.columns + (hp->experts ? embd * embd : 0) + 2 * peaks.crossed;
     int64_t panels = (int64_t)omp_get_max_threads() * (FEEDBACK_SCRATCH_PANELS + 4) * MAX_PANEL + 1024;
-    needs.fixed_bytes = PROCESS_BYTES + 4 * (squares + panels * peaks.columns + peaks.weights);
-    needs.token_bytes = engine_bytes_per_token(model) + 14 * embd; /* two streams, and a second normed input */
+    int64_t fixed = PROCESS_BYTES + 4 * (squares + panels * peaks.columns + peaks.weights);
+
+    /* Besides the engine's: two residual streams and a second normed input, with its rounded copy. */
+    needs.in_layers = (struct memory_use){fixed, engine_bytes_per_token(model) + 14 * embd};
+    needs.in_head =
+        (struct memory_use){fixed + (experts_only ? 0 : type_bytes(TYPE_Q8_0, hp->vocab * embd)), 10 * embd};
     return needs;
+}
+
+int64_t calibration_memory(const struct calibration_needs *needs, int64_t tokens)
+{
+    return MAX(needs->in_layers.fixed + tokens * needs->in_layers.per_token,
+               needs->in_head.fixed + tokens * needs->in_head.per_token);
+}
+
+int64_t calibration_room(const struct calibration_needs *needs, int64_t memory)
+{
+    return MIN((memory - needs->in_layers.fixed) / needs->in_layers.per_token,
+               (memory - needs->in_head.fixed) / needs->in_head.per_token);
 }
 
 bool calibration_speed(enum isa isa, double *speed, struct error *err)

@@ -1,7 +1,5 @@
 #include "quant/calibrate/moments.h"
 
-#include <math.h>
-
 #define SLAB_ROWS 512 /* of a packed matrix */
 #define TASK_ROWS 516 /* of a result; a multiple of the kernel's height */
 
@@ -38,7 +36,7 @@ static void add_crossed(const struct slab_of_tokens *slab, struct panels right, 
         }
 }
 
-static bool summarize(struct moments_of_inputs *moments, struct samples inputs, struct error *err)
+static void summarize(struct moments_of_inputs *moments, struct samples inputs)
 {
     double squares = 0, fourths = 0, trace = 0;
     for (int64_t t = 0; t < inputs.count; t++) {
@@ -50,7 +48,6 @@ static bool summarize(struct moments_of_inputs *moments, struct samples inputs, 
         trace += moments_square(moments, i, i);
     moments->tokens = trace > 0 ? squares * squares / fourths : 0;
     moments->mean_diagonal = trace / (double)inputs.columns;
-    return isfinite(trace) || fail(err, "its inputs are NaN or infinite; the model is broken");
 }
 
 bool moments_gather(struct moments_of_inputs *moments, enum isa isa, struct samples inputs, struct samples misses,
@@ -83,7 +80,8 @@ bool moments_gather(struct moments_of_inputs *moments, enum isa isa, struct samp
             add_crossed(&slab, slab.misses, false, moments->crossed[i % 2]);
         }
     }
-    return summarize(moments, inputs, err);
+    summarize(moments, inputs);
+    return true;
 }
 
 void moments_free(struct moments_of_inputs *moments)

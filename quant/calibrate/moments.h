@@ -13,7 +13,7 @@ struct samples {
 struct moments_of_inputs {
     struct panels squares; /* H, the sum of x x'; only entries on and above the diagonal are valid */
     double tokens;         /* as many equal tokens would estimate it as well; 0 if there were none */
-    double mean_diagonal;
+    double mean_diagonal;  /* not finite if an input was not */
 
     /* The sum of x miss', over each of two halves of the tokens; without panels if no misses were given. */
     struct panels crossed[2];
@@ -26,7 +26,7 @@ static inline float moments_square(const struct moments_of_inputs *moments, int6
     return *panels_at(moments->squares, MIN(i, j), MAX(i, j));
 }
 
-/* `misses` has the same tokens, or no columns. Inputs that are not finite are an error. */
+/* `misses` has the same tokens, or no columns. */
 bool moments_gather(struct moments_of_inputs *moments, enum isa isa, struct samples inputs, struct samples misses,
                     struct error *err);
 

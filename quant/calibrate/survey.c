@@ -143,7 +143,8 @@ static bool score_probes(struct survey *survey, const int32_t *tokens, double kl
         klds[i / rows] += all[i].kld / (double)rows / (i / rows == HEAD_PROBE ? 1 : GAIN * GAIN);
     for (int i = 0; ok && i < STREAMS; i++)
         ok = isfinite(klds[i]) ||
-             fail(err, "%s: gives NaN or infinite logits; the model is broken", survey->model->path);
+             fail(err, "%s: gives NaN or infinite logits; the model is broken", survey->model->path) ||
+             stream_blame_weight(survey->model, survey->noise.isa, err);
     record_types(survey, head);
     for (int i = 0; i < count; i++)
         operand_release(survey->engine.backend, &passes[i].head_input);

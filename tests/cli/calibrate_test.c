@@ -51,7 +51,7 @@ TEST(threads_and_the_container_change_no_weight)
 {
     expect_ok(BRIEFLY " -t 1 $TINY one.gguf Q4_K_M && " BRIEFLY
                       " -t 3 $TINY three.gguf Q4_K_M && cmp one.gguf three.gguf");
-    expect_ok(BRIEFLY " --split-max-tensors 5 $TINY split.gguf Q4_K_M && "
+    expect_ok(BRIEFLY " --split-max-tensors 5 $TINY split.gguf Q4_K_M >log && "
                       "ingot-inspect --json split-00001-*.gguf --against one.gguf");
     assert_true(last_number("error") == 0);
 }

@@ -32,6 +32,13 @@ int64_t output_size(const struct output *output)
     return size;
 }
 
+bool output_make_folder(const char *path, bool *made, struct error *err)
+{
+    *made = mkdir(path, 0777) == 0;
+    int cause = errno;
+    return *made || path_is_folder(path) || fail(err, "%s: cannot create the folder: %s", path, strerror(cause));
+}
+
 static bool check_not_input(const char *path, const struct file_set *inputs, struct error *err)
 {
     for (int i = 0; i < inputs->count; i++)

@@ -22,6 +22,9 @@ void output_add(struct output *output, const char *path, int64_t size);
 
 int64_t output_size(const struct output *output);
 
+/* Unless it is there. `made` says which. */
+bool output_make_folder(const char *path, bool *made, struct error *err);
+
 /* Refuses names that are taken or lead to an input. */
 bool output_check(const struct output *output, const struct file_set *inputs, struct error *err);
 

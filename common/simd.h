@@ -4,6 +4,7 @@
  *
  *   v_fma(a, b, c)        a * b + c, rounded once
  *   v_min, v_max(a, b)    a < b ? a : b and a > b ? a : b, so b if either is NaN
+ *   v_min_unsigned        of 32-bit integers
  *   v_if_less(a, b, x, y) a < b ? x : y
  *   v_round, v_sqrt       round is to nearest, ties to even, for magnitudes below 2^22
  *   v_lookup(table, i)    table[i] of 16 floats; v_lookup8 when every i is below 8

@@ -153,6 +153,19 @@ bool meta_remove(struct meta *meta, const char *key)
     return true;
 }
 
+struct meta meta_copy(const struct meta *meta)
+{
+    struct meta copy = {0};
+    for (int i = 0; i < meta->count; i++) {
+        struct meta_entry entry = meta->entries[i];
+        entry.key = alloc_printf("%s", entry.key);
+        entry.bytes = (struct text){0};
+        text_add(&entry.bytes, meta->entries[i].bytes.data, meta->entries[i].bytes.size);
+        APPEND(copy.entries, copy.count, entry);
+    }
+    return copy;
+}
+
 void meta_free(struct meta *meta)
 {
     for (int i = 0; i < meta->count; i++)

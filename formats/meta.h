@@ -75,6 +75,8 @@ void meta_set_string(struct meta *meta, const char *key, struct span value);
 /* Returns whether the key was there. */
 bool meta_remove(struct meta *meta, const char *key);
 
+struct meta meta_copy(const struct meta *meta);
+
 void meta_free(struct meta *meta);
 
 #endif

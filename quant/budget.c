@@ -24,7 +24,8 @@ const struct mix *budget_mix(struct budget budget, const struct model *model)
     static const struct {
         const char *name;
         double below;
-    } steps[] = {{"Q2_K", 3.3}, {"Q3_K_M", 4.3}, {"Q4_K_M", 5.3}, {"Q5_K_M", 6.1}, {"Q6_K", 7.5}, {"Q8_0"}};
+    } steps[] = {{"IQ1_M", 2.0},  {"IQ2_XS", 2.5}, {"IQ2_M", 2.8}, {"Q2_K", 3.3}, {"Q3_K_M", 4.3},
+                 {"Q4_K_M", 5.3}, {"Q5_K_M", 6.1}, {"Q6_K", 7.5},  {"Q8_0"}};
     double bits = budget.bytes ? 8 * (double)budget.bytes / (double)count_weights(model) : budget.bits_per_weight;
     size_t step = 0;
     while (step + 1 < COUNT_OF(steps) && bits >= steps[step].below)
@@ -60,7 +61,8 @@ static void list_options(struct spending *spending, int index)
         return;
     }
     for (enum type type = 0; type < TYPE_COUNT; type++)
-        if (type_is_encodable(type) && (type_is_quantized(type) || type == view_float_type(tensor->views)) &&
+        if ((type_is_general(type) || type == view_float_type(tensor->views) ||
+             (type == TYPE_MXFP4 && type == tensor_type(tensor))) &&
             tensor->shape.dims[0] % type_traits[type].block == 0 &&
             (!spending->recipe->for_kt || !tensor_is_experts(tensor) || kt_runs_type(type)))
             add_option(item, tensor, type,
@@ -96,7 +98,7 @@ static bool find_open(struct spending *spending, struct error *err)
         return false;
     for (int i = 0; i < model->tensor_count; i++)
         spending->open[i] = !spending->open[i] && tensor_is_matrix(&model->tensors[i]) &&
-                            type_is_encodable(spending->plan->placements[i].type) &&
+                            spending->plan->placements[i].type != TYPE_NVFP4 && /* its factors are a tensor by now */
                             model->tensors[i].shape.dims[0] % 32 == 0 && model->tensors[i].layer < model->hp.layers;
     return true;
 }

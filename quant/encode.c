@@ -5,12 +5,11 @@
 
 #include <float.h>
 
-/* A block type's scales are F16, so it has F16's range. */
 static float largest_weight(enum type from, enum type to)
 {
     if (from == to || to == TYPE_F32)
         return FLT_MAX;
-    return to == TYPE_BF16 ? bf16_widen(0x7F7F) : F16_MAX;
+    return to == TYPE_BF16 ? bf16_widen(0x7F7F) : type_largest_weight(to);
 }
 
 static bool record_losses(const struct unit *unit, const struct encoding *encoding, struct repack_losses losses,

@@ -148,7 +148,8 @@ bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, 
         .context = plan,
     };
     bool ok = folder_start(folder, err) &&
-              (calibration ? calibrate_run(calibration, &job, targets, err) : stream_run(&job, err)) &&
+              (calibration ? calibrate_run(calibration, &(struct calibrated_output){&job, targets}, 1, err)
+                           : stream_run(&job, err)) &&
               output_commit(&folder->shards.output, err);
     free(targets);
     free(pieces);

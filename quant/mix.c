@@ -1,28 +1,55 @@
 #include "quant/mix.h"
 
+#include "quant/lattice.h"
+
 #include <ctype.h>
 #include <stdio.h>
 
 /* clang-format off */
+#define WIDE_KV {TO_K | TO_V, EXPERTS_8, TYPE_Q8_0}
+#define WIDE_ATTENTION WIDE_KV, {TO_OUT, EXPERTS_8, TYPE_Q5_K}
+#define BELOW_3_BITS(raised) \
+    {TO_K, EXPERTS_8, TYPE_Q4_K}, {TO_OUT, EXPERTS_8, TYPE_Q5_K}, {TO_V, SHARED_KV, TYPE_Q4_K}, \
+    {TO_V, EXPERTS_FROM_4, TYPE_Q4_K}, {TO_V | TO_EMBEDDING, ALWAYS, raised}, {TO_DOWN, FIRST_DOWNS, raised}
+
 const struct mix mixes[] = {
-    /* names      file type, base  V                                                  down                                                  attention output, 8 experts */
-    {"Q2_K",        10, TYPE_Q2_K,   {{IF_SHARED_KV, TYPE_Q4_K}, {IF_ALWAYS, TYPE_Q3_K}}, {{IF_ALWAYS, TYPE_Q3_K}},                             {IF_ALWAYS, TYPE_Q3_K}, true},
-    {"Q2_K_S",      21, TYPE_Q2_K,   {{IF_SHARED_KV, TYPE_Q4_K}},                         {{IF_FIRST_8TH, TYPE_Q4_K}},                          .needs_imatrix = true},
-    {"Q3_K_S",      11, TYPE_Q3_K,   {{0}},                                               {{0}},                                                {0},                    true},
-    {"Q3_K_M|Q3_K", 12, TYPE_Q3_K,   {{IF_FIRST_2, TYPE_Q5_K}, {IF_ALWAYS, TYPE_Q4_K}},   {{IF_FIRST_16TH, TYPE_Q5_K}, {IF_ALWAYS, TYPE_Q4_K}}, {IF_ALWAYS, TYPE_Q4_K}, true},
-    {"Q3_K_L",      13, TYPE_Q3_K,   {{IF_ALWAYS, TYPE_Q5_K}},                            {{IF_ALWAYS, TYPE_Q5_K}},                             {IF_ALWAYS, TYPE_Q5_K}},
-    {"IQ4_XS",      30, TYPE_IQ4_XS, {{IF_SHARED_KV, TYPE_Q5_K}},                         {{IF_FIRST_8TH_WITHOUT_IMATRIX, TYPE_Q5_K}},          {0},                    true},
-    {"IQ4_NL",      25, TYPE_IQ4_NL, {{IF_SHARED_KV, TYPE_Q5_K}},                         {{IF_FIRST_8TH_WITHOUT_IMATRIX, TYPE_Q5_K}},          {0},                    true},
-    {"Q4_0",         2, TYPE_Q4_0,   {{0}},                                               {{IF_FIRST_8TH_WITH_IMATRIX, TYPE_Q4_1}}},
-    {"Q4_1",         3, TYPE_Q4_1},
-    {"Q4_K_S",      14, TYPE_Q4_K,   {{IF_FIRST_4, TYPE_Q5_K}},                           {{IF_FIRST_8TH, TYPE_Q5_K}},                          {0},                    true},
-    {"Q4_K_M|Q4_K", 15, TYPE_Q4_K,   {{IF_PICKED, TYPE_Q6_K}},                            {{IF_PICKED, TYPE_Q6_K}},                             {0},                    true},
-    {"Q5_0",         8, TYPE_Q5_0,   {{0}},                                               {{IF_FIRST_8TH_WITH_IMATRIX, TYPE_Q5_1}}},
-    {"Q5_1",         9, TYPE_Q5_1},
-    {"Q5_K_S",      16, TYPE_Q5_K},
-    {"Q5_K_M|Q5_K", 17, TYPE_Q5_K,   {{IF_PICKED, TYPE_Q6_K}},                            {{IF_PICKED, TYPE_Q6_K}}},
-    {"Q6_K",        18, TYPE_Q6_K},
-    {"Q8_0",         7, TYPE_Q8_0},
+    {"IQ1_S",       24, TYPE_IQ1_S,   TYPE_Q5_K, {BELOW_3_BITS(TYPE_Q2_K), {TO_OUT, ALWAYS, TYPE_IQ2_XXS}}},
+    {"IQ1_M",       31, TYPE_IQ1_M,   TYPE_Q5_K, {BELOW_3_BITS(TYPE_Q2_K), {TO_OUT, ALWAYS, TYPE_IQ2_XXS}}},
+    {"IQ2_XXS",     19, TYPE_IQ2_XXS, TYPE_Q5_K, {BELOW_3_BITS(TYPE_Q2_K)}},
+    {"IQ2_XS",      20, TYPE_IQ2_XS,  TYPE_Q5_K, {BELOW_3_BITS(TYPE_Q2_K)}},
+    {"IQ2_S",       28, TYPE_IQ2_XS,  TYPE_Q5_K, {BELOW_3_BITS(TYPE_IQ3_S), {TO_OUT, ALWAYS, TYPE_IQ3_S}}},
+    {"IQ2_M",       29, TYPE_IQ2_S,   TYPE_Q5_K, {BELOW_3_BITS(TYPE_IQ3_S), {TO_OUT, ALWAYS, TYPE_IQ3_S}}},
+    {"Q2_K",        10, TYPE_Q2_K,    TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q4_K}, {TO_V | TO_OUT | TO_DOWN, ALWAYS, TYPE_Q3_K}}},
+    {"Q2_K_S",      21, TYPE_Q2_K,    TYPE_Q6_K, {WIDE_KV, {TO_V, SHARED_KV, TYPE_Q4_K}, {TO_DOWN, FIRST_8TH, TYPE_Q4_K}}},
+    {"IQ3_XXS",     23, TYPE_IQ3_XXS, TYPE_Q5_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q4_K}, {TO_V, NO_IMATRIX, TYPE_IQ3_S},
+                                                  {TO_DOWN, NO_IMATRIX | FIRST_8TH, TYPE_Q4_K}, {TO_DOWN, NO_IMATRIX, TYPE_Q3_K},
+                                                  {TO_OUT | TO_EMBEDDING, ALWAYS, TYPE_IQ3_S}, {TO_Q | TO_K, ALWAYS, TYPE_IQ2_S}}},
+    {"IQ3_S",       26, TYPE_IQ3_S,   TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q4_K}}},
+    {"IQ3_XS",      22, TYPE_IQ3_S,   TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q4_K}, {TO_Q | TO_K, ALWAYS, TYPE_IQ3_XXS},
+                                                  {TO_GATE_UP, MIDDLE, TYPE_IQ3_XXS}}},
+    {"IQ3_M",       27, TYPE_IQ3_S,   TYPE_Q6_K, {WIDE_ATTENTION, {TO_V | TO_OUT, ALWAYS, TYPE_Q4_K}, {TO_DOWN, FIRST_8TH, TYPE_Q4_K},
+                                                  {TO_DOWN, EXPERTS_8 | PICKED, TYPE_Q4_K}}},
+    {"Q3_K_S",      11, TYPE_Q3_K,    TYPE_Q6_K, {WIDE_ATTENTION}},
+    {"Q3_K_M|Q3_K", 12, TYPE_Q3_K,    TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, FIRST_2, TYPE_Q5_K}, {TO_DOWN, FIRST_16TH, TYPE_Q5_K},
+                                                  {TO_V | TO_OUT | TO_DOWN, ALWAYS, TYPE_Q4_K}}},
+    {"Q3_K_L",      13, TYPE_Q3_K,    TYPE_Q6_K, {WIDE_KV, {TO_V | TO_DOWN, ALWAYS, TYPE_Q5_K}, {TO_OUT, NOT_EXPERTS_8, TYPE_Q5_K}}},
+    {"IQ4_XS",      30, TYPE_IQ4_XS,  TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q5_K}, {TO_DOWN, FIRST_8TH | NO_IMATRIX, TYPE_Q5_K}}},
+    {"IQ4_NL",      25, TYPE_IQ4_NL,  TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, SHARED_KV, TYPE_Q5_K}, {TO_DOWN, FIRST_8TH | NO_IMATRIX, TYPE_Q5_K}}},
+    {"Q4_0",         2, TYPE_Q4_0,    TYPE_Q6_K, {WIDE_KV, {TO_DOWN, FIRST_8TH | IMATRIX, TYPE_Q4_1}}},
+    {"Q4_1",         3, TYPE_Q4_1,    TYPE_Q6_K, {WIDE_KV}},
+    {"Q4_K_S",      14, TYPE_Q4_K,    TYPE_Q6_K, {WIDE_ATTENTION, {TO_V, FIRST_4, TYPE_Q5_K}, {TO_DOWN, FIRST_8TH, TYPE_Q5_K}}},
+    {"Q4_K_M|Q4_K", 15, TYPE_Q4_K,    TYPE_Q6_K, {WIDE_ATTENTION, {TO_V | TO_DOWN, PICKED, TYPE_Q6_K}}},
+    {"Q5_0",         8, TYPE_Q5_0,    TYPE_Q6_K, {WIDE_KV, {TO_DOWN, FIRST_8TH | IMATRIX, TYPE_Q5_1}}},
+    {"Q5_1",         9, TYPE_Q5_1,    TYPE_Q6_K, {WIDE_KV}},
+    {"Q5_K_S",      16, TYPE_Q5_K,    TYPE_Q6_K, {WIDE_KV}},
+    {"Q5_K_M|Q5_K", 17, TYPE_Q5_K,    TYPE_Q6_K, {WIDE_KV, {TO_V | TO_DOWN, PICKED, TYPE_Q6_K}}},
+    {"Q6_K",        18, TYPE_Q6_K,    TYPE_Q6_K, {WIDE_KV}},
+    {"Q8_0",         7, TYPE_Q8_0,    TYPE_Q8_0},
+    {"MXFP4_MOE",   38, TYPE_Q8_0,    TYPE_Q8_0, {{TO_STACKS, ALWAYS, TYPE_MXFP4}}},
+    {"Q1_0",        40, TYPE_Q1_0,    TYPE_Q6_K, {WIDE_KV}},
+    {"TQ1_0",       36, TYPE_TQ1_0,   TYPE_Q6_K, {WIDE_KV, {TO_EMBEDDING, ALWAYS, TYPE_Q4_K}}},
+    {"TQ2_0",       37, TYPE_TQ2_0,   TYPE_Q6_K, {WIDE_KV, {TO_EMBEDDING, ALWAYS, TYPE_Q4_K}}},
+    {"Q2_0",        41, TYPE_Q2_0,    TYPE_Q6_K, {WIDE_KV, {TO_EMBEDDING, ALWAYS, TYPE_Q4_K}}},
     {"F16",          1, TYPE_F16},
     {"BF16",        32, TYPE_BF16},
     {"F32",          0, TYPE_F32},
@@ -56,39 +83,50 @@ bool mix_parse(const char *text, const struct mix **mix, struct error *err)
     return *mix || strcmp(wanted, "COPY") == 0;
 }
 
-static bool holds(enum mix_condition when, const struct hparams *hp, int layer, bool has_imatrix)
+static int classes_of(const struct tensor *tensor)
 {
-    int layers = hparams_all_layers(hp), eighth = layers / 8;
-    switch (when) {
-    case IF_ALWAYS:
-        return true;
-    case IF_PICKED:
-        return layer < eighth || layer >= 7 * layers / 8 || (layer - eighth) % 3 == 2;
-    case IF_FIRST_2:
-        return layer < 2;
-    case IF_FIRST_4:
-        return layer < 4;
-    case IF_FIRST_16TH:
-        return layer < layers / 16;
-    case IF_FIRST_8TH:
-        return layer < eighth;
-    case IF_FIRST_8TH_WITH_IMATRIX:
-        return layer < eighth && has_imatrix;
-    case IF_FIRST_8TH_WITHOUT_IMATRIX:
-        return layer < eighth && !has_imatrix;
-    case IF_SHARED_KV:
-        return hp->heads / hp->kv_heads >= 4;
-    }
-    return false;
+    static const uint8_t classes[ROLE_COUNT] = {
+        [T_EMBEDDING] = TO_EMBEDDING,
+        [T_Q] = TO_Q,
+        [T_K] = TO_K,
+        [T_INDEX_K] = TO_K,
+        [T_V] = TO_V,
+        [T_QKV] = TO_V,
+        [T_KV_B] = TO_V,
+        [T_DELTA_QKV] = TO_V,
+        [T_ATTN_OUT] = TO_OUT,
+        [T_GATE] = TO_GATE_UP,
+        [T_UP] = TO_GATE_UP,
+        [T_GATE_UP] = TO_GATE_UP,
+        [T_EXP_GATE] = TO_GATE_UP,
+        [T_EXP_UP] = TO_GATE_UP,
+        [T_SHARED_GATE] = TO_GATE_UP,
+        [T_SHARED_UP] = TO_GATE_UP,
+        [T_DOWN] = TO_DOWN,
+        [T_EXP_DOWN] = TO_DOWN,
+        [T_SHARED_DOWN] = TO_DOWN,
+    };
+    return classes[tensor->role] | (tensor->shape.dims[2] > 1 ? TO_STACKS : 0);
 }
 
-static enum type by_rules(const struct mix *mix, const struct mix_rule rules[2], const struct hparams *hp, int layer,
-                          bool has_imatrix)
+static int downs_before(const struct model *model, const struct tensor *tensor)
 {
-    for (int i = 0; i < 2; i++)
-        if (holds(rules[i].when, hp, layer, has_imatrix))
-            return rules[i].type;
-    return mix->base;
+    int count = 0;
+    for (const struct tensor *other = model->tensors; other < tensor; other++)
+        count += classes_of(other) & TO_DOWN && !other->is_bias;
+    return count;
+}
+
+static int conditions_of(const struct model *model, const struct tensor *tensor, bool has_imatrix)
+{
+    const struct hparams *hp = &model->hp;
+    int layer = tensor->layer, layers = hparams_all_layers(hp), eighth = layers / 8;
+    bool middle = layer >= eighth && layer < 7 * layers / 8;
+    return PICKED * (!middle || (layer - eighth) % 3 == 2) | MIDDLE * middle | FIRST_2 * (layer < 2) |
+           FIRST_4 * (layer < 4) | FIRST_16TH * (layer < layers / 16) | FIRST_8TH * (layer < eighth) |
+           FIRST_DOWNS * (layer < eighth && downs_before(model, tensor) < eighth) |
+           (has_imatrix ? IMATRIX : NO_IMATRIX) | SHARED_KV * (hp->heads / hp->kv_heads >= 4) |
+           EXPERTS_FROM_4 * (hp->experts >= 4) | (hp->experts == 8 ? EXPERTS_8 : NOT_EXPERTS_8);
 }
 
 /* What llama.cpp takes for a 70B model, whose small V it always raises. */
@@ -99,46 +137,41 @@ static bool is_70b(const struct model *model)
                                 (strcmp(model->arch->name, "llama") == 0 && hp->kv_heads != hp->heads));
 }
 
+static bool is_below_3_bits(enum type type)
+{
+    return lattice_of(type) && lattice_of(type)->length == RUN;
+}
+
 enum type mix_type(const struct mix *mix, const struct model *model, const struct tensor *tensor, bool has_imatrix)
 {
-    const struct hparams *hp = &model->hp;
     if (type_is_float(mix->base))
         return tensor->role == T_INDEX_WEIGHTS ? TYPE_F32 : mix->base;
     if (tensor == model_head(model))
-        return mix->base == TYPE_Q8_0 || tensor->shape.dims[0] % type_traits[mix->base].block ? TYPE_Q8_0 : TYPE_Q6_K;
+        return tensor->shape.dims[0] % type_traits[mix->base].block ? TYPE_Q8_0 : mix->head;
 
-    switch (tensor->role) {
-    case T_V:
-    case T_KV_B:
-    case T_DELTA_QKV:
-    case T_QKV: {
-        enum type type = by_rules(mix, mix->value, hp, tensor->layer, has_imatrix);
-        bool raised = is_70b(model) && (type == TYPE_Q3_K || type == TYPE_Q4_K);
-        return hp->experts == 8 ? TYPE_Q8_0 : raised ? TYPE_Q5_K : type;
-    }
-    case T_K:
-    case T_INDEX_K:
-        return hp->experts == 8 ? TYPE_Q8_0 : mix->base;
-    case T_ATTN_OUT:
-        if (hp->experts == 8)
-            return mix->raise_out_of_8_experts ? TYPE_Q5_K : mix->base;
-        return mix->attention_out.when ? mix->attention_out.type : mix->base;
-    case T_DOWN:
-    case T_EXP_DOWN:
-    case T_SHARED_DOWN:
-        return by_rules(mix, mix->down, hp, tensor->layer, has_imatrix);
-    default:
-        return mix->base;
-    }
+    int classes = classes_of(tensor), conditions = conditions_of(model, tensor, has_imatrix);
+    enum type type = mix->base;
+    for (int i = MAX_MIX_RULES - 1; i >= 0; i--)
+        if (mix->rules[i].to & classes && !(mix->rules[i].when & ~conditions))
+            type = mix->rules[i].type;
+    bool raised = classes & TO_V && is_70b(model) && !is_below_3_bits(mix->base);
+    return raised && (type == TYPE_Q3_K || type == TYPE_Q4_K) ? TYPE_Q5_K : type;
+}
+
+bool mix_needs_importance(const struct mix *mix, enum type type)
+{
+    return is_below_3_bits(type) || type == TYPE_IQ3_XXS ||
+           (type == TYPE_Q2_K && strcmp(mix_name(mix).text, "Q2_K_S") == 0);
 }
 
 enum type type_for_row(enum type type, int64_t columns)
 {
     static const enum type narrower[TYPE_COUNT] = {
-        [TYPE_Q2_K] = TYPE_Q4_0, [TYPE_Q3_K] = TYPE_Q4_0, [TYPE_Q4_K] = TYPE_Q5_0,
-        [TYPE_Q5_K] = TYPE_Q5_1, [TYPE_Q6_K] = TYPE_Q8_0, [TYPE_IQ4_XS] = TYPE_IQ4_NL,
+        [TYPE_Q2_K] = TYPE_Q4_0, [TYPE_Q3_K] = TYPE_Q4_0,     [TYPE_Q4_K] = TYPE_Q5_0,    [TYPE_Q5_K] = TYPE_Q5_1,
+        [TYPE_Q6_K] = TYPE_Q8_0, [TYPE_IQ4_XS] = TYPE_IQ4_NL, [TYPE_TQ1_0] = TYPE_Q4_0,   [TYPE_TQ2_0] = TYPE_Q4_0,
+        [TYPE_Q1_0] = TYPE_Q4_0, [TYPE_Q2_0] = TYPE_Q4_0,     [TYPE_NVFP4] = TYPE_IQ4_NL,
     };
     if (columns % type_traits[type].block == 0)
         return type;
-    return columns % 32 ? TYPE_F16 : narrower[type];
+    return columns % 32 ? TYPE_F16 : lattice_of(type) ? TYPE_IQ4_NL : narrower[type];
 }

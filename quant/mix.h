@@ -4,33 +4,50 @@
 
 #include "formats/model/model.h"
 
+/* These two are sets of bits. */
+enum mix_class {
+    TO_EMBEDDING = 1,
+    TO_Q = 2,
+    TO_K = 4,
+    TO_V = 8,
+    TO_OUT = 16,
+    TO_GATE_UP = 32,
+    TO_DOWN = 64,
+    TO_STACKS = 128, /* experts, and latent attention's matrices for each head */
+};
+
 enum mix_condition {
-    IF_ALWAYS = 1,
-    IF_PICKED, /* the first and last eighth of the layers, and every third one between */
-    IF_FIRST_2,
-    IF_FIRST_4,
-    IF_FIRST_16TH,
-    IF_FIRST_8TH,
-    IF_FIRST_8TH_WITH_IMATRIX,
-    IF_FIRST_8TH_WITHOUT_IMATRIX,
-    IF_SHARED_KV, /* at least four query heads to a key-value head */
+    ALWAYS = 0,
+    PICKED = 1, /* the first and last eighth of the layers, and every third one between */
+    FIRST_2 = 2,
+    FIRST_4 = 4,
+    FIRST_16TH = 8,
+    FIRST_8TH = 16,
+    FIRST_DOWNS = 32, /* as many down matrices as an eighth of the layers */
+    MIDDLE = 64,      /* neither the first nor the last eighth */
+    IMATRIX = 128,
+    NO_IMATRIX = 256,
+    SHARED_KV = 512, /* at least four query heads to a key-value head */
+    EXPERTS_FROM_4 = 1024,
+    EXPERTS_8 = 2048,
+    NOT_EXPERTS_8 = 4096,
 };
 
 struct mix_rule {
-    enum mix_condition when; /* 0 for no rule */
+    int to, when; /* any of these classes, if all these conditions hold */
     enum type type;
 };
+
+#define MAX_MIX_RULES 8
 
 struct mix {
     const char *names; /* the first is its own */
     int file_type;     /* general.file_type */
-    enum type base;
-    struct mix_rule value[2], down[2], attention_out; /* the first rule that holds wins */
-    bool raise_out_of_8_experts;
-    bool needs_imatrix;
+    enum type base, head;
+    struct mix_rule rules[MAX_MIX_RULES]; /* the first that applies wins */
 };
 
-/* Ends with a NULL name. */
+/* Ends with a NULL name. Of mixes with one base, the plainest is first. */
 extern const struct mix mixes[];
 
 /* By name, in any case, or by file-type number. */
@@ -45,6 +62,9 @@ struct mix_name mix_name(const struct mix *mix);
 
 /* The type that the mix gives a matrix, before any fallback. */
 enum type mix_type(const struct mix *mix, const struct model *model, const struct tensor *tensor, bool has_imatrix);
+
+/* Whether a matrix of this type is ruined without knowing its inputs. llama-quantize refuses the same. */
+bool mix_needs_importance(const struct mix *mix, enum type type);
 
 /* `type` if its blocks divide the row, or else the nearest type whose blocks do. */
 enum type type_for_row(enum type type, int64_t columns);

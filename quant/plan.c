@@ -16,12 +16,16 @@ static void add_factors(struct plan *plan, struct model *model, int index)
     const struct tensor *weight = &model->tensors[index];
     if (weight->views->factor == 0 || plan->wanted[index] != tensor_type(weight))
         return;
+    struct tensor_name name = tensor_companion(weight, "scale");
+    for (int i = model->tensor_count - 1; model->tensors[i].role == T_UNKNOWN; i--)
+        if (strcmp(model->tensors[i].name, name.text) == 0) /* from another plan */
+            return;
     int count = weight->view_count;
     float *factors = arena_keep(&model->arena, alloc_zeroed((size_t)count, sizeof *factors));
     for (int i = 0; i < count; i++)
         factors[i] = weight->views[i].factor;
     struct tensor tensor = {.role = T_UNKNOWN, .layer = weight->layer, .shape = shape_of(1, count, 1, 1)};
-    memcpy(tensor.name, tensor_companion(weight, "scale").text, GGUF_MAX_NAME);
+    memcpy(tensor.name, name.text, GGUF_MAX_NAME);
     plan->wanted[model->tensor_count] = TYPE_F32;
     model_add_tensor(model, tensor, 1)->views[0] =
         (struct view){.memory = factors, .type = TYPE_F32, .rows = 1, .columns = count};

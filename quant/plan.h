@@ -35,9 +35,10 @@ struct text plan_type_rules(const struct plan *plan);
 /* Fixes files and offsets. Call it again after any change to the metadata or the types. */
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err);
 
-/* Streams the model into the output and commits it. A failure leaves no file. `calibration` may be NULL. */
-bool plan_run(struct plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter,
-              struct error *err);
+/* Streams the one model of all the plans into their outputs, and commits those. A failure leaves no unfinished file.
+ * `calibration` may be NULL. */
+bool plans_run(struct plan *plans, int count, struct calibration *calibration, enum isa isa,
+               const struct reporter *reporter, struct error *err);
 
 void plan_free(struct plan *plan);
 

@@ -1,43 +1,97 @@
-/* Streams a model into the GGUF that its plan laid out. */
+/* Streams a model into the GGUFs that its plans laid out. */
 #include "quant/plan.h"
 
 #include "quant/encode.h"
 
 #include <stdlib.h>
 
-static bool run_unit(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
+struct plan_set {
+    struct plan *plans;
+    int count;
+};
+
+static const struct placement *place_of(const struct plan *plan, const struct tensor *tensor)
 {
-    struct plan *plan = context;
-    const struct view *view = unit->view;
-    ptrdiff_t tensor = unit->tensor - plan->model->tensors;
-    const struct placement *place = &plan->placements[tensor];
-    struct encoding encoding = {route_to_type(view, place->type), .exact = plan->rules.exact, .log = &plan->routes};
-    if (encoding.route.action == ACTION_QUANTIZE &&
-        !importance_read(plan->model, unit->tensor, &plan->entries[tensor], unit->index, &workspace->importance,
-                         &encoding.importance, err))
-        return false;
-    int64_t offset = place->offset + type_bytes(place->type, (unit->index * view->rows + unit->first) * view->columns);
-    const void *bytes = encode_as_type(unit, workspace, place->type, &encoding, err);
-    return bytes && output_write(&plan->writer.output.files[place->shard], offset, bytes,
-                                 type_bytes(place->type, unit->count * view->columns), err);
+    return &plan->placements[tensor - plan->model->tensors];
 }
 
-bool plan_run(struct plan *plan, struct calibration *calibration, enum isa isa, const struct reporter *reporter,
-              struct error *err)
+static const void *encode_for(struct plan *plan, const struct unit *unit, struct workspace *workspace,
+                              struct error *err)
 {
-    struct stream_job job = {
-        plan->model, .row_multiple = SOLVER_ROWS, .isa = isa, .reporter = reporter, .run = run_unit, .context = plan};
-    struct piece *pieces = stream_list_views(plan->model, &job.piece_count);
-    struct target *targets = alloc_zeroed((size_t)job.piece_count, sizeof *targets);
-    job.pieces = pieces;
-    for (int64_t i = 0; i < job.piece_count; i++) {
-        enum type type = plan->placements[pieces[i].tensor - plan->model->tensors].type;
-        targets[i].type = route_to_type(pieces[i].view, type).action == ACTION_QUANTIZE ? type : TYPE_NONE;
+    enum type type = place_of(plan, unit->tensor)->type;
+    struct encoding encoding = {route_to_type(unit->view, type), .exact = plan->rules.exact, .log = &plan->routes};
+    if (encoding.route.action == ACTION_QUANTIZE &&
+        !importance_read(plan->model, unit->tensor, &plan->entries[unit->tensor - plan->model->tensors], unit->index,
+                         &workspace->importance, &encoding.importance, err))
+        return NULL;
+    return encode_as_type(unit, workspace, type, &encoding, err);
+}
+
+static bool write_to(struct plan *plan, const struct unit *unit, const void *bytes, struct error *err)
+{
+    const struct placement *place = place_of(plan, unit->tensor);
+    int64_t row_bytes = type_bytes(place->type, unit->view->columns);
+    return output_write(&plan->writer.output.files[place->shard],
+                        place->offset + (unit->index * unit->view->rows + unit->first) * row_bytes, bytes,
+                        unit->count * row_bytes, err);
+}
+
+/* A unit is encoded once in each type, however many outputs have it. */
+static bool run_unit(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
+{
+    const struct plan_set *set = context;
+    bool done[TYPE_COUNT] = {0};
+    for (int i = 0; i < set->count; i++) {
+        enum type type = place_of(&set->plans[i], unit->tensor)->type;
+        if (done[type])
+            continue;
+        done[type] = true;
+        const void *bytes = encode_for(&set->plans[i], unit, workspace, err);
+        for (int j = i; j < set->count; j++)
+            if (!bytes ||
+                (place_of(&set->plans[j], unit->tensor)->type == type && !write_to(&set->plans[j], unit, bytes, err)))
+                return false;
     }
-    bool ok = gguf_writer_start(&plan->writer, &plan->model->files, err) &&
-              (calibration ? calibrate_run(calibration, &job, targets, err) : stream_run(&job, err)) &&
-              output_commit(&plan->writer.output, err);
-    free(targets);
-    free(pieces);
+    return true;
+}
+
+static struct target *list_targets(const struct plan *plan, const struct stream_job *job)
+{
+    struct target *targets = alloc_zeroed((size_t)job->piece_count, sizeof *targets);
+    for (int64_t i = 0; i < job->piece_count; i++) {
+        enum type type = place_of(plan, job->pieces[i].tensor)->type;
+        targets[i].type = route_to_type(job->pieces[i].view, type).action == ACTION_QUANTIZE ? type : TYPE_NONE;
+    }
+    return targets;
+}
+
+static bool calibrate_each(struct plan_set set, struct calibration *calibration, struct stream_job job,
+                           struct error *err)
+{
+    struct arena arena = {0};
+    struct calibrated_output *outputs = arena_keep(&arena, alloc_zeroed((size_t)set.count, sizeof *outputs));
+    job.pieces = arena_keep(&arena, stream_list_views(job.model, &job.piece_count));
+    for (int i = 0; i < set.count; i++) {
+        job.context = arena_copy(&arena, &(struct plan_set){&set.plans[i], 1}, sizeof set);
+        outputs[i] = (struct calibrated_output){arena_copy(&arena, &job, sizeof job),
+                                                arena_keep(&arena, list_targets(&set.plans[i], &job))};
+    }
+    bool ok = calibrate_run(calibration, outputs, set.count, err);
+    arena_free(&arena);
+    return ok;
+}
+
+bool plans_run(struct plan *plans, int count, struct calibration *calibration, enum isa isa,
+               const struct reporter *reporter, struct error *err)
+{
+    struct plan_set set = {plans, count};
+    struct stream_job job = {
+        plans->model, .row_multiple = SOLVER_ROWS, .isa = isa, .reporter = reporter, .run = run_unit, .context = &set};
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++)
+        ok = gguf_writer_start(&plans[i].writer, &plans->model->files, err);
+    ok = ok && (calibration ? calibrate_each(set, calibration, job, err) : stream_run(&job, err));
+    for (int i = 0; ok && i < count; i++)
+        ok = output_commit(&plans[i].writer.output, err);
     return ok;
 }

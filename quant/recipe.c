@@ -56,7 +56,7 @@ static bool keeps_source(const struct recipe *recipe, const struct tensor *tenso
     if (recipe->packed == PACKED_KEEP && view_root(tensor->views)->packed)
         return type_is_quantized(kept);
     if (recipe->packed == PACKED_KEEP_FP4)
-        return tensor->views->packed && (kept == TYPE_MXFP4 || kept == TYPE_NVFP4);
+        return tensor->views->packed && type_is_fp4(kept);
     return kept == TYPE_MXFP4 && !recipe->pure && !recipe->for_kt && type_is_quantized(type) &&
            type_bytes(type_for_row(type, tensor->shape.dims[0]), MAX_BLOCK) >= type_bytes(kept, MAX_BLOCK);
 }
@@ -83,10 +83,13 @@ static enum type for_kt(enum type type, int64_t columns)
     if (kt_runs_type(fitted))
         return type;
     int bits = type_traits[fitted].bits;
-    if (fitted == TYPE_MXFP4 || fitted == TYPE_NVFP4)
+    int64_t bytes = type_bytes(fitted, MAX_BLOCK);
+    if (type_is_fp4(fitted))
         return fitted == TYPE_MXFP4 ? TYPE_Q5_0 : TYPE_Q8_0;
     if (columns % MAX_BLOCK)
         return bits <= 4 ? TYPE_Q4_0 : TYPE_Q5_0;
+    if (bytes <= type_traits[TYPE_Q3_K].bytes)
+        return fitted == TYPE_IQ1_M ? TYPE_IQ2_XXS : bytes <= type_traits[TYPE_Q2_K].bytes ? TYPE_Q2_K : TYPE_Q3_K;
     return bits <= 4 ? TYPE_Q4_K : TYPE_Q5_K;
 }
 
@@ -152,22 +155,30 @@ bool recipe_find_named(const struct recipe *recipe, const struct model *model, b
     return ok;
 }
 
+static bool check_type(const struct recipe *recipe, const struct model *model, const struct tensor *tensor,
+                       enum type type, bool has_imatrix, struct error *err)
+{
+    if (recipe->for_kt && tensor_is_experts(tensor) && !kt_runs_type(type))
+        return fail(err, "%s: kt-kernel has no correct kernel for %s", tensor->name, type_name(type));
+    if (type == TYPE_NVFP4 && tensor_type(tensor) == type && keeping_type(model, tensor) != type)
+        return fail(err, "%s: llama.cpp would ignore its global scale in NVFP4; choose another type", tensor->name);
+    return has_imatrix || tensor->layer == NO_LAYER || tensor_type(tensor) == type ||
+           !mix_needs_importance(recipe->mix, type) ||
+           fail_usage(err, "%s: %s in %s needs --imatrix or --calibrate", tensor->name, type_name(type),
+                      mix_name(recipe->mix).text);
+}
+
 bool recipe_apply(const struct recipe *recipe, const struct model *model, bool has_imatrix, enum type *types,
                   struct error *err)
 {
     has_imatrix |= recipe->calibrated;
-    if (recipe->mix && recipe->mix->needs_imatrix && !has_imatrix)
-        return fail_usage(err, "%s needs --imatrix or --calibrate", mix_name(recipe->mix).text);
-    if (!name_types(recipe, model, types, err))
-        return false;
-    for (int i = 0; i < model->tensor_count; i++) {
+    bool ok = name_types(recipe, model, types, err);
+    for (int i = 0; ok && i < model->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         types[i] = choose(recipe, model, tensor, types[i], has_imatrix);
-        enum type fitted = type_for_row(types[i], tensor->shape.dims[0]);
-        if (recipe->for_kt && tensor_is_experts(tensor) && !kt_runs_type(fitted))
-            return fail(err, "%s: kt-kernel has no correct kernel for %s", tensor->name, type_name(fitted));
+        ok = check_type(recipe, model, tensor, type_for_row(types[i], tensor->shape.dims[0]), has_imatrix, err);
     }
-    return true;
+    return ok;
 }
 
 void recipe_free(struct recipe *recipe)

@@ -8,8 +8,10 @@
 /* Batches of this many rows fill the lanes of every target. */
 #define SOLVER_ROWS 16
 
-#define SOLVER_TYPES(X) \
+/* The types with a code for each weight. The first suit any model and run on every back end. */
+#define GENERAL_TYPES(X) \
     X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_NL) X(IQ4_XS)
+#define SCALAR_TYPES(X) GENERAL_TYPES(X) X(TQ1_0) X(TQ2_0) X(Q1_0) X(Q2_0) X(MXFP4) X(NVFP4)
 
 /* How much the errors in each column count. */
 struct column_weights {
@@ -46,8 +48,8 @@ static inline int64_t solver_row_scratch(int64_t columns)
 }
 
 struct solver {
-    /* Encodes a row-major matrix of finite weights, none beyond F16_MAX. A row's bytes depend on no other row and not
-     * on the target. */
+    /* Encodes a row-major matrix of finite weights, none beyond the type's largest. A row's bytes depend on no other
+     * row and not on the target. */
     void (*encode)(enum type type, const float *weights, int64_t rows, int64_t columns,
                    struct column_weights importance, uint8_t *out);
 
@@ -62,5 +64,11 @@ const struct solver *solver_for(enum isa isa);
 
 /* The float types and those of the solver. */
 bool type_is_encodable(enum type type);
+
+/* The general and the lattice types: those that may be chosen for the user. */
+bool type_is_general(enum type type);
+
+/* The largest weight that F16 or a quantized type holds. */
+float type_largest_weight(enum type type);
 
 #endif

@@ -30,7 +30,7 @@ INLINE void assign_codes(const struct grid *grid, enum grid_kind kind, const vfl
     vfloat inverse = reciprocal(step);
     for (int i = 0; i < grid->group; i++) {
         vfloat t = (x[i] + offset) * inverse;
-        codes[i] = kind == TABLE ? table_index(grid, t) : v_int(nearest_level(grid, kind, t)) + grid->zero;
+        codes[i] = kind == TABLE ? table_code(grid, t) : v_int(nearest_level(grid, kind, t)) + grid->zero;
     }
 }
 
@@ -64,11 +64,31 @@ static void solve_columns(const struct grid *grid, const vfloat *x, const vfloat
             solve_block(grid, SYMMETRIC, x + at, w + at, out->d[at / size], out->scales, out->codes + at);
 }
 
+/* Once the levels are chosen, `d` is fitted to them again. */
+static void solve_lattice(const struct lattice_grid *grid, int group, const vfloat *x, const vfloat *w,
+                          struct solution *out)
+{
+    const struct lattice *lattice = grid->lattice;
+    vfloat d = fit_lattice_block(lattice, x, w, group), wxl = v_all(0), wll = v_all(0);
+    for (int at = 0; at < MAX_BLOCK; at += group) {
+        struct lattice_fit fit = fit_lattice_group(grid, x + at, w + at, group / RUN, d);
+        vfloat multiple = lattice_step(lattice, v_all(1), fit.scale);
+        wxl = v_fma(multiple, fit.wxl, wxl);
+        wll = v_fma(multiple * multiple, fit.wll, wll);
+        out->scales[at / group] = v_int(fit.scale);
+        memcpy(out->codes + at / RUN, fit.codes, (size_t)group / RUN * sizeof *fit.codes);
+    }
+    out->d[0][0] = snap_scale(wxl / wll);
+}
+
 static void encode(enum type type, const float *weights, int64_t rows, int64_t columns,
                    struct column_weights importance, uint8_t *out)
 {
     const struct grid grid = grid_for(type, importance.trusted);
     int64_t row_bytes = type_bytes(type, columns);
+    struct lattice_grid lattice;
+    if (grid.lattice)
+        lattice_grid_open(&lattice, grid.lattice);
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += MAX_BLOCK) {
             vfloat x[MAX_BLOCK], w[MAX_BLOCK];
@@ -76,9 +96,14 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
             int count = (int)MIN(MAX_BLOCK, columns - column);
             load_columns(weights + row * columns + column, rows - row, columns, count, x);
             weigh_columns(x, importance.values, column, count, grid.search.emphasis, w);
-            solve_columns(&grid, x, w, count, &solution);
-            pack(type, &solution, count, MIN(LANES, rows - row), out + row * row_bytes + type_bytes(type, column),
-                 row_bytes);
+            uint8_t *to = out + row * row_bytes + type_bytes(type, column);
+            if (grid.lattice) {
+                solve_lattice(&lattice, grid.group, x, w, &solution);
+                pack_lattice(type, &lattice, &solution, MIN(LANES, rows - row), to, row_bytes);
+            } else {
+                solve_columns(&grid, x, w, count, &solution);
+                pack(type, &solution, count, MIN(LANES, rows - row), to, row_bytes);
+            }
         }
 }
 

@@ -2,13 +2,14 @@
 #ifndef INGOT_QUANT_SOLVER_BLOCK_H
 #define INGOT_QUANT_SOLVER_BLOCK_H
 
-#include "quant/solver_fit.h"
+#include "formats/layout/pack.h"
+#include "quant/solver_lattice.h"
 
 /* The stored fields of up to MAX_BLOCK columns. */
 struct solution {
-    vfloat d[MAX_GROUPS / 2][2]; /* of each block: d, dmin */
+    vfloat d[MAX_GROUPS][2];     /* of each block: d, dmin */
     vint scales[2 * MAX_GROUPS]; /* of a block that has them: the scales, then the mins */
-    vint codes[MAX_BLOCK];
+    vint codes[MAX_BLOCK];       /* on a lattice, of each run */
 };
 
 /* Makes the errors of large weights count more. */
@@ -53,6 +54,8 @@ INLINE struct fit fit_block(const struct grid *grid, enum grid_kind kind, const 
     vfloat d = v_all(0), dmin = v_all(0);
     for (int g = 0; g < grid->groups; g++) {
         group_prepare(grid, kind, x + g * grid->group, w + g * grid->group, centred + g * grid->group, &groups[g]);
+        if (kind == TABLE && grid->coarse.most > 0)
+            return (struct fit){.step = fit_coarse_step(grid, groups)};
         fits[g] = fit_group(grid, kind, &groups[g]);
         d = larger_magnitude(d, fits[g].step);
         dmin = larger_magnitude(dmin, fits[g].offset);
@@ -90,22 +93,56 @@ static void rows_of_bytes(const vint *values, int count, uint8_t rows[LANES][MAX
     }
 }
 
+INLINE void pack_block(enum type type, const vfloat (*d)[2], int64_t rows, uint8_t scales[][MAX_BLOCK],
+                       const uint8_t *codes, uint8_t *out, int64_t row_bytes)
+{
+    uint16_t halves[2][LANES];
+    v_store_f16(halves[0], d[0][0]);
+    v_store_f16(halves[1], d[0][1]);
+    for (int row = 0; row < rows; row++, codes += MAX_BLOCK, out += row_bytes) {
+        float steps[4];
+        for (int g = 0; type_is_fp4(type) && g < type_traits[type].block / type_traits[type].group; g++)
+            steps[g] = d[g][0][row];
+        if (type_is_fp4(type))
+            pack_fp4(type, steps, codes, out);
+        else if (planar_layouts[type].low.bits)
+            planar_pack(type, (uint16_t[]){halves[0][row], halves[1][row]}, scales[row], codes, out);
+        else
+            pack_few_levels(type, halves[0][row], codes, out);
+    }
+}
+
 INLINE void pack_rows(enum type type, const struct solution *solution, int count, int64_t rows, uint8_t *out,
                       int64_t row_bytes)
 {
     const struct type_traits *traits = &type_traits[type];
+    int groups = traits->block / traits->group;
     uint8_t codes[LANES][MAX_BLOCK], scales[LANES][MAX_BLOCK];
     rows_of_bytes(solution->codes, count, codes);
-    if (traits->block > traits->group)
-        rows_of_bytes(solution->scales, 2 * traits->block / traits->group, scales);
+    if (planar_layouts[type].scale_low.bits)
+        rows_of_bytes(solution->scales, 2 * groups, scales);
+    for (int block = 0; block < count / traits->block; block++)
+        pack_block(type, solution->d + block * (type_is_fp4(type) ? groups : 1), rows, scales,
+                   (const uint8_t *)codes + block * traits->block, out + block * traits->bytes, row_bytes);
+}
 
-    for (int block = 0; block < count / traits->block; block++) {
-        uint16_t d[2][LANES];
-        v_store_f16(d[0], solution->d[block][0]);
-        v_store_f16(d[1], solution->d[block][1]);
-        for (int row = 0; row < rows; row++)
-            planar_pack(type, (uint16_t[]){d[0][row], d[1][row]}, scales[row], codes[row] + block * traits->block,
-                        out + row * row_bytes + block * traits->bytes);
+static void pack_lattice(enum type type, const struct lattice_grid *grid, const struct solution *solution, int64_t rows,
+                         uint8_t *out, int64_t row_bytes)
+{
+    int half_bits = grid->lattice->length == RUN ? 8 : 6;
+    uint16_t d[LANES];
+    v_store_f16(d, solution->d[0][0]);
+    for (int row = 0; row < rows; row++) {
+        struct lattice_block block = {d[row]};
+        for (int g = 0; g < MAX_BLOCK / type_traits[type].group; g++)
+            block.scales[g] = (uint8_t)solution->scales[g][row];
+        for (int i = 0; i < BLOCK_RUNS; i++) {
+            uint32_t code = (uint32_t)solution->codes[i][row];
+            for (int k = 0; k < RUN / grid->lattice->length; k++)
+                block.entries[i][k] = (uint16_t)lattice_entry_number(&grid->index, half_bits, code >> 12 * k);
+            block.signs[i] = (uint8_t)(code >> SIGNS_AT);
+        }
+        lattice_pack(type, &block, out + row * row_bytes);
     }
 }
 
@@ -118,9 +155,9 @@ static void pack(enum type type, const struct solution *solution, int count, int
         break;
 
     switch (type) {
-        SOLVER_TYPES(PACK)
+        SCALAR_TYPES(PACK)
     default:
-        assert(!"not a type of the solver");
+        assert(!"not a scalar type");
     }
 }
 

@@ -12,7 +12,7 @@
 #define NEGLIGIBLE 1e-12F
 
 /* The solver is compiled once for each of these. */
-enum grid_kind { SYMMETRIC, AFFINE, TABLE };
+enum grid_kind { SYMMETRIC, AFFINE, TABLE, LATTICE };
 
 struct group {
     const vfloat *w;    /* how much the error of each weight x counts */
@@ -48,6 +48,11 @@ INLINE vint table_index(const struct grid *grid, vfloat t)
     for (int depth = 1; depth < 4; depth++)
         index = index + index - (t > v_lookup8(grid->midpoints[depth], index));
     return index;
+}
+
+INLINE vint table_code(const struct grid *grid, vfloat t)
+{
+    return v_int(v_lookup(grid->codes, table_index(grid, t)));
 }
 
 INLINE vfloat nearest_level(const struct grid *grid, enum grid_kind kind, vfloat t)
@@ -208,6 +213,26 @@ INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const 
     for (int i = 0; i < grid->search.refits; i++)
         keep_better(&best, fit_from(grid, kind, group, best.step, best.offset));
     return best;
+}
+
+INLINE vfloat coarse_gap(struct coarse_steps coarse, vfloat step)
+{
+    return v_max((vfloat)((vint)step & 0x7F800000) * coarse.precision, v_all(coarse.least));
+}
+
+/* The best step that a table with coarse steps can store. */
+INLINE vfloat fit_coarse_step(const struct grid *grid, const struct group *group)
+{
+    struct coarse_steps coarse = grid->coarse;
+    struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
+    float level = grid->high + (grid->high - grid->low) / 15 * grid->search.main.first;
+    vfloat step = v_clamp(v_max(-group->least, group->greatest) * (1 / level), coarse.least, coarse.most);
+    step = v_float(v_int(step / coarse_gap(coarse, step))) * coarse_gap(coarse, step);
+    for (int i = 0; i < grid->search.main.count; i++) {
+        keep_better(&best, (struct fit){stored_error(grid, TABLE, group, step, v_all(0)), step, v_all(0)});
+        step = v_min(step + coarse_gap(coarse, step), v_all(coarse.most));
+    }
+    return best.step;
 }
 
 /* The best step for a whole row. Among thousands of weights the error is smooth in the step, and the best one lies

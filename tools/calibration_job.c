@@ -13,6 +13,11 @@
 #define CHUNKS_PER_HELD_OUT 16
 #define MOST_HELD_OUT 4
 
+/* Outputs that share a run of the original, unless --memory is given. It is a quarter of one output's work, so more
+ * would save little. */
+#define USUALLY_AT_ONCE 4
+#define ORIGINAL_SHARE 0.25
+
 #define AT(field) offsetof(struct calibration_job, field)
 
 /* clang-format off */
@@ -91,6 +96,30 @@ static struct corpus take_chunks(const struct corpus *all, struct range from, in
     return taken;
 }
 
+static int64_t fitted_tokens(const struct calibration_job *job)
+{
+    return job->fitted.chunks * job->fitted.length;
+}
+
+static int64_t memory_per_output(const struct calibration_job *job)
+{
+    return job->needs.per_output.fixed + fitted_tokens(job) * job->needs.per_output.per_token;
+}
+
+static int64_t estimated_memory(const struct calibration_job *job)
+{
+    return calibration_memory(&job->needs, fitted_tokens(job)) +
+           (job->calibration.at_once - 1) * memory_per_output(job);
+}
+
+/* The tokens come first, so that no output depends on the others. */
+static int count_at_once(const struct calibration_job *job)
+{
+    int64_t spare = job->memory - calibration_memory(&job->needs, fitted_tokens(job));
+    int64_t room = job->memory == NOT_GIVEN ? USUALLY_AT_ONCE : 1 + spare / memory_per_output(job);
+    return job->calibration.without_drift ? 1 : (int)MIN(room, job->outputs);
+}
+
 bool calibration_prepare(struct calibration_job *job, const struct session *session, const struct model *model,
                          bool experts_only, struct error *err)
 {
@@ -106,6 +135,7 @@ bool calibration_prepare(struct calibration_job *job, const struct session *sess
         job->calibration.tokens = job->fitted.tokens;
         job->calibration.length = all.length;
         job->calibration.chunks = chunks;
+        job->calibration.at_once = count_at_once(job);
     }
     corpus_free(&all);
     return ok;
@@ -120,23 +150,14 @@ struct corpus calibration_sample(const struct calibration_job *job, int64_t toke
     return sample;
 }
 
-static int64_t fitted_tokens(const struct calibration_job *job)
-{
-    return job->fitted.chunks * job->fitted.length;
-}
-
-static int64_t estimated_memory(const struct calibration_job *job)
-{
-    return calibration_memory(&job->needs, fitted_tokens(job));
-}
-
 static bool estimate_time(struct calibration_job *job, enum isa isa, struct error *err)
 {
     const struct calibration_needs *needs = &job->needs;
-    double speed, token_work = needs->token_work * (job->calibration.without_drift ? 0.5 : 1);
+    double speed, rounds = (double)divide_up(job->outputs, job->calibration.at_once);
+    double runs = job->calibration.without_drift ? 0.5 : ORIGINAL_SHARE * rounds + (1 - ORIGINAL_SHARE) * job->outputs;
     if (!calibration_speed(isa, &speed, err))
         return false;
-    job->seconds = (needs->fixed_work + token_work * (double)fitted_tokens(job) +
+    job->seconds = (job->outputs * needs->fixed_work + runs * needs->token_work * (double)fitted_tokens(job) +
                     (calibration_has_budget(job) ? needs->survey_work : 0)) /
                    speed;
     return true;
@@ -172,7 +193,7 @@ static bool score_held_out(struct calibration_job *job, const struct session *se
 bool calibration_finish(struct calibration_job *job, const struct session *session, const char *output,
                         bool is_expert_folder, bool dry_run, struct error *err)
 {
-    return !job || (dry_run ? estimate_time(job, session->isa, err)
+    return !job || (dry_run ? job->seconds > 0 || estimate_time(job, session->isa, err)
                             : score_held_out(job, session, output, is_expert_folder, err));
 }
 

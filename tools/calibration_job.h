@@ -18,6 +18,7 @@ struct calibration_job {
     bool parse_special;
     struct budget budget;
 
+    int outputs;
     struct calibration calibration;
     struct calibration_needs needs;
     struct corpus fitted, held_out;
@@ -25,9 +26,12 @@ struct calibration_job {
     struct summary summary; /* of the held-out chunks, once they are scored */
 };
 
-#define CALIBRATION_DEFAULTS   \
-    ((struct calibration_job){ \
-        .context = NOT_GIVEN, .chunks = NOT_GIVEN, .memory = NOT_GIVEN, .budget = {NOT_GIVEN, NOT_GIVEN}})
+#define CALIBRATION_DEFAULTS                                    \
+    ((struct calibration_job){.context = NOT_GIVEN,             \
+                              .chunks = NOT_GIVEN,              \
+                              .memory = NOT_GIVEN,              \
+                              .budget = {NOT_GIVEN, NOT_GIVEN}, \
+                              .outputs = 1})
 
 extern const struct option calibration_options[];
 

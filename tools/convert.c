@@ -21,7 +21,7 @@ struct values {
 /* clang-format off */
 static const struct option options[] = {
     {"--outfile",                OPTION_TEXT, "PATH", AT(outfile),      "a file or a folder; {ftype} and {FTYPE} stand for the type"},
-    {"--outtype",                OPTION_TEXT, "TYPE", AT(outtype),      "f32, f16, bf16, q8_0 or auto (default)"},
+    {"--outtype",                OPTION_TEXT, "TYPE", AT(outtype),      "f32, f16, bf16, q8_0, tq1_0, tq2_0 or auto (default)"},
     {"--fp8-as-q8",              OPTION_FLAG, NULL,   AT(fp8_as_q8),    "store FP8 weights as Q8_0, not in 16 bits"},
     {"--base",                   OPTION_TEXT, "MODEL", AT(base),        "for an adapter: its base model, of which only the config is read"},
     {"--vocab-only",             OPTION_FLAG, NULL,   AT(vocab_only),   "write no tensors"},
@@ -102,12 +102,13 @@ static bool check_usage(const struct session *session, struct values *values, st
     if (!values->outfile && !path_is_folder(session->words.words[0]) && path_exists(session->words.words[0]))
         return fail_usage(err, "a GGUF input needs an output name");
 
-    const char *accepted = "auto|f32|f16|bf16|q8_0";
+    const char *accepted = "auto|f32|f16|bf16|q8_0|tq1_0|tq2_0";
     for (char type[CHOICE_MAX]; choices_next(&accepted, type);)
         if (strcasecmp(values->outtype, type) == 0)
             return true;
-    return fail_usage(err, "--outtype %s is not supported: choose f32, f16, bf16, q8_0 or auto, or use ingot-quantize",
-                      values->outtype);
+    return fail_usage(
+        err, "--outtype %s is not supported: choose f32, f16, bf16, q8_0, tq1_0, tq2_0 or auto, or use ingot-quantize",
+        values->outtype);
 }
 
 static bool open_adapter(const struct session *session, const struct values *values, struct model *model,
@@ -152,10 +153,13 @@ static bool run(struct session *session, void *context, struct error *err)
                         &recipe.mix, err);
     if (ok) {
         recipe.pure = true;
+        if (recipe.mix && (recipe.mix->base == TYPE_TQ1_0 || recipe.mix->base == TYPE_TQ2_0))
+            recipe.embedding_type = recipe.output_type = TYPE_F16; /* a ternary model's are not ternary */
         recipe.packed = automatic ? PACKED_KEEP : PACKED_KEEP_FP4;
         recipe.fp8_as_q8 = values->fp8_as_q8;
         char *path = output_path(values->outfile ? values->outfile : model.path, &model, recipe.mix);
-        ok = write_model(session, &values->write, &model, &recipe, &(struct importance){0}, path, err);
+        ok = write_ggufs(session, &values->write, &model, &recipe, &(struct importance){0},
+                         &(struct gguf_request){recipe.mix, path}, 1, err);
         free(path);
     }
     model_close(&model);

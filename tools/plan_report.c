@@ -57,8 +57,9 @@ void note_coverage(const struct session *session, const struct coverage *coverag
                     coverage->experts);
 }
 
-static json_t *plan_json(const struct plan *plan, const struct totals *totals, bool dry_run)
+json_t *plan_json(const struct plan *plan, const struct write_values *values, const char *rules_path)
 {
+    struct totals totals = add_up(plan);
     json_t *tensors = json_array();
     for (int i = 0; i < plan->model->tensor_count; i++) {
         const struct tensor *tensor = &plan->model->tensors[i];
@@ -70,9 +71,11 @@ static json_t *plan_json(const struct plan *plan, const struct totals *totals, b
         json_array_append_new(tensors, entry);
     }
     const struct output *output = &plan->writer.output;
-    return json_pack("{sb sI sI sf so so so}", "dry_run", dry_run, "weights", (json_int_t)totals->weights, "bytes",
-                     (json_int_t)output_size(output), "bits_per_weight", totals->bits_per_weight, "files",
-                     files_json(output), "imatrix", coverage_json(&plan->coverage), "tensors", tensors);
+    return json_pack("{sb sI sI sf so so so so so}", "dry_run", values->dry_run, "weights", (json_int_t)totals.weights,
+                     "bytes", (json_int_t)output_size(output), "bits_per_weight", totals.bits_per_weight, "files",
+                     files_json(output), "imatrix", coverage_json(&plan->coverage), "tensors", tensors, "calibration",
+                     calibration_json(values->calibration), "types_file",
+                     rules_path ? json_from_span(span_of(rules_path)) : json_null());
 }
 
 static void print_tensor(const struct plan *plan, int index)
@@ -88,18 +91,10 @@ static void print_tensor(const struct plan *plan, int index)
     printf("\n");
 }
 
-void print_plan(const struct session *session, const struct plan *plan, const struct write_values *values,
-                const char *rules_path)
+void print_plan(const struct plan *plan, const struct write_values *values, const char *rules_path)
 {
     struct totals totals = add_up(plan);
     bool dry_run = values->dry_run;
-    if (session->json) {
-        json_t *report = plan_json(plan, &totals, dry_run);
-        json_object_set_new(report, "calibration", calibration_json(values->calibration));
-        json_object_set_new(report, "types_file", rules_path ? json_from_span(span_of(rules_path)) : json_null());
-        print_json(report);
-        return;
-    }
     for (int i = 0; i < plan->model->tensor_count; i++)
         if (dry_run || (rules_path && tensor_is_matrix(&plan->model->tensors[i])))
             print_tensor(plan, i);
@@ -121,5 +116,4 @@ void print_plan(const struct session *session, const struct plan *plan, const st
             separator = ",";
         }
     printf("%s\n", *separator ? "" : " none");
-    print_calibration(values->calibration, output_size(&plan->writer.output));
 }

@@ -5,17 +5,22 @@
 #include "converters/gguf/layers.h"
 #include "converters/kt/kt.h"
 #include "formats/model/treatment.h"
+#include "tools/output_names.h"
 #include "verify/calibration_text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define UNSET INT32_MIN
+#define MAX_MIXES 64
 
 struct values {
     struct write_values write;
     struct calibration_job calibration;
     struct recipe recipe;
+    struct gguf_request listed[MAX_MIXES]; /* the mixes, if there are several */
+    int listed_count;
     struct folder_request folder; /* no type for a GGUF */
     const char *imatrix, *output_type, *embedding_type, *prune_layers, *runtime;
     struct word_list included, excluded, rules, rule_files;
@@ -49,8 +54,37 @@ static const struct option options[] = {
 };
 /* clang-format on */
 
+static bool add_mix(const char *word, struct values *values, struct error *err)
+{
+    const struct mix *mix = NULL;
+    if (!folder_type_find(word) && !mix_parse(word, &mix, err))
+        return false;
+    if (!mix)
+        return fail_usage(err, "%s cannot be one of several types; make it in a run of its own", word);
+    for (int i = 0; i < values->listed_count; i++)
+        if (values->listed[i].mix == mix)
+            return fail_usage(err, "%s is listed twice", mix_name(mix).text);
+    values->listed[values->listed_count++].mix = mix;
+    values->recipe.mix = mix;
+    return true;
+}
+
+static bool parse_mixes(const char *list, struct values *values, struct error *err)
+{
+    char *copy = alloc_printf("%s", list), *rest = copy;
+    bool ok = true;
+    for (const char *word; ok && (word = strsep(&rest, ","));)
+        ok = add_mix(word, values, err);
+    free(copy);
+    return ok;
+}
+
 static bool parse_type(const char *word, struct values *values, struct error *err)
 {
+    values->listed_count = 0;
+    values->recipe.mix = NULL;
+    if (strchr(word, ','))
+        return parse_mixes(word, values, err);
     values->folder.type = folder_type_find(word);
     if (values->folder.type || mix_parse(word, &values->recipe.mix, err))
         return true;
@@ -66,6 +100,8 @@ static bool parse_words(const struct word_list *list, struct values *values, con
     if (calibration_has_budget(&values->calibration) &&
         (list->count == 1 || (list->count == 2 && !parse_type(list->words[1], values, err)))) {
         *out = list->count == 2 ? list->words[1] : NULL;
+        values->listed_count = 0;
+        values->recipe.mix = NULL;
         return true;
     }
     if (list->count < 2 || list->count > 4)
@@ -135,6 +171,8 @@ static bool check_usage(const struct values *values, const char *in, struct erro
         return fail_usage(err, "--include-weights and --exclude-weights cannot be combined");
     if ((values->included.count || values->excluded.count) && !values->imatrix)
         return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
+    if (values->listed_count && (values->write.fold_scales || calibration_has_budget(&values->calibration)))
+        return fail_usage(err, "--fold-scales, --target-size and --target-bpw are for one type at a time");
     if (split->like_source &&
         (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
         return fail_usage(err, "--keep-split needs a GGUF input and no other split option");
@@ -162,29 +200,34 @@ static bool prune(struct model *model, const char *list, struct importance *impo
     return !list || gguf_prune(model, pruned, err);
 }
 
-static char *default_output(const struct model *model, const struct mix *mix)
+static bool write_requested(const struct session *session, const struct values *values, struct model *model,
+                            const struct importance *importance, const struct gguf_request *requests, int count,
+                            struct error *err)
 {
-    char *folder = model->is_checkpoint ? alloc_printf("%s", model->path) : path_parent(model->path);
-    char *name = alloc_printf("ggml-model-%s.gguf", mix_name(mix).text), *path = path_join(folder, name);
-    free(name);
-    free(folder);
-    return path;
+    bool ok = write_ggufs(session, &values->write, model, &values->recipe, importance, requests, count, err);
+    for (int i = 0; ok && values->recipe.for_kt && i < count; i++)
+        report_note(&session->reporter,
+                    "serve the original model with --kt-method LLAMAFILE --kt-threadpool-count %d --kt-weight-path %s",
+                    MAX(values->folder.pools, 1), requests[i].path);
+    return ok;
 }
 
-/* Beside the model; an AMX folder is named as KTransformers' own tool names it. */
-static char *default_folder(const struct model *model, struct folder_request request)
+static bool write_listed(const struct session *session, struct values *values, struct model *model,
+                         const struct importance *importance, const char *folder, struct error *err)
 {
-    char *path = realpath(model->path, NULL), pools[24] = "";
-    struct span stem = span_of(path ? path : model->path);
-    stem.size -= span_ends(stem, ".gguf") ? strlen(".gguf") : 0;
-    if (request.type->format.layout == LAYOUT_AMX)
-        snprintf(pools, sizeof pools, "-NUMA%d", request.pools ? request.pools : DEFAULT_POOLS);
-    char *folder = alloc_printf("%.*s-%s%s", (int)stem.size, stem.data, request.type->format.name, pools);
-    free(path);
-    return folder;
+    bool made = false;
+    for (struct gguf_request *each = values->listed; each < values->listed + values->listed_count; each++)
+        each->path = folder ? output_in_folder(model, each->mix, folder) : default_output(model, each->mix);
+    bool ok = (!folder || values->write.dry_run || output_make_folder(folder, &made, err)) &&
+              write_requested(session, values, model, importance, values->listed, values->listed_count, err);
+    if (made)
+        rmdir(folder); /* succeeds only if a failure left it empty */
+    for (int i = 0; i < values->listed_count; i++)
+        free(values->listed[i].path);
+    return ok;
 }
 
-static bool write_output(const struct session *session, const struct values *values, struct model *model,
+static bool write_output(const struct session *session, struct values *values, struct model *model,
                          const struct importance *importance, const char *out, struct error *err)
 {
     const struct recipe *recipe = &values->recipe;
@@ -193,16 +236,15 @@ static bool write_output(const struct session *session, const struct values *val
                      (struct treatment){values->write.fold_scales, (int)(fitted->chunks * fitted->length)});
     if (recipe->for_kt && !kt_prepare_gguf(model, values->folder.pools, &session->reporter, err))
         return fail_in(err, "%s", model->path);
+    if (values->listed_count)
+        return write_listed(session, values, model, importance, out, err);
     char *path = out                   ? alloc_printf("%s", out)
                  : values->folder.type ? default_folder(model, values->folder)
                                        : default_output(model, recipe->mix);
-    bool ok = values->folder.type
-                  ? write_folder(session, &values->write, model, values->folder, recipe, importance, path, err)
-                  : write_model(session, &values->write, model, recipe, importance, path, err);
-    if (ok && recipe->for_kt)
-        report_note(&session->reporter,
-                    "serve the original model with --kt-method LLAMAFILE --kt-threadpool-count %d --kt-weight-path %s",
-                    MAX(values->folder.pools, 1), path);
+    bool ok =
+        values->folder.type
+            ? write_folder(session, &values->write, model, values->folder, recipe, importance, path, err)
+            : write_requested(session, values, model, importance, &(struct gguf_request){recipe->mix, path}, 1, err);
     free(path);
     return ok;
 }
@@ -232,6 +274,11 @@ static bool check_calibration_usage(struct values *values, struct error *err)
         return fail_usage(err, "--target-size and --target-bpw choose the types of a GGUF, and not with --pure");
     if (!check_rounds(values, "--calibrate", err))
         return false;
+    for (int i = 0; i < values->listed_count; i++)
+        if (!type_is_quantized(values->listed[i].mix->base))
+            return fail_usage(err, "--calibrate does nothing for %s; make it in a run of its own",
+                              mix_name(values->listed[i].mix).text);
+    values->calibration.outputs = MAX(values->listed_count, 1);
     values->recipe.calibrated = true;
     values->write.calibration = &values->calibration;
     return true;
@@ -284,8 +331,10 @@ int main(int argc, char **argv)
         "Quantizes a checkpoint folder or a GGUF. OUT defaults to ggml-model-TYPE.gguf beside the weights.\n"
         "With --target-size or --target-bpw, TYPE may be left out.\n"
         "TYPE is a name in any case or a file-type number:\n"
-        "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M\n"
-        "  Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32 COPY\n"
+        "  IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ2_M Q2_K Q2_K_S IQ3_XXS IQ3_XS IQ3_S IQ3_M\n"
+        "  Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M Q5_0 Q5_1 Q5_K_S Q5_K_M\n"
+        "  Q6_K Q8_0 MXFP4_MOE Q1_0 Q2_0 TQ1_0 TQ2_0 F16 BF16 F32 COPY\n"
+        "or several of those with commas between, for which OUT is a folder,\n"
         "or one of these folders, for which OUT defaults to IN-TYPE:\n"
         "  AMXINT4 AMXINT8 GPTQ_INT4 RAWINT4   routed experts for KTransformers\n"
         "  W4A16 W8A16 FP8                     checkpoints for vLLM and SGLang\n"

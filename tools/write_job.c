@@ -53,7 +53,8 @@ static bool edit_keys(const struct write_values *values, struct meta *meta, stru
     return ok;
 }
 
-static void note_plan(const struct session *session, const struct write_values *values, const struct plan *plan)
+static void note_plan(const struct session *session, const struct write_values *values, const struct plan *plan,
+                      const struct mix *among_several)
 {
     int fallbacks = 0, oversized = 0;
     for (int i = 0; i < plan->model->tensor_count; i++)
@@ -63,12 +64,12 @@ static void note_plan(const struct session *session, const struct write_values *
 
     if (fallbacks)
         report_note(&session->reporter,
-                    "%d tensors have rows that their type's block does not divide, and get a fallback type", fallbacks);
+                    "%d tensors%s%s have rows that their type's block does not divide, and get a fallback type",
+                    fallbacks, among_several ? " of " : "", among_several ? mix_name(among_several).text : "");
     if (oversized)
         report_note(&session->reporter, "%d files exceed --split-max-size, since a tensor cannot span files",
                     oversized);
     route_log_note_plan(&plan->routes, &session->reporter);
-    note_coverage(session, &plan->coverage);
 }
 
 /* The survey is long, so the names are checked before it. The choice goes into `rules`, which is not committed yet. */
@@ -95,33 +96,80 @@ static bool spend_budget(const struct session *session, const struct write_value
     return ok;
 }
 
-bool write_model(const struct session *session, const struct write_values *values, struct model *model,
-                 const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err)
+/* Each plan edits its own copy of the metadata. The model is left with the last. */
+static bool make_plans(const struct write_values *values, struct model *model, struct recipe recipe,
+                       const struct importance *importance, const struct gguf_request *requests, struct plan *plans,
+                       int count, struct error *err)
+{
+    struct meta shared = count > 1 ? meta_copy(&model->meta) : (struct meta){0};
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
+        if (i > 0) {
+            meta_free(&model->meta);
+            model->meta = meta_copy(&shared);
+        }
+        recipe.mix = requests[i].mix;
+        plans[i].writer.output.replace = values->force;
+        ok = checkpoint_check_output(model, requests[i].path, err) &&
+             plan_choose_types(&plans[i], model, &recipe, importance, err) && edit_keys(values, &model->meta, err) &&
+             plan_place(&plans[i], requests[i].path, &values->split, err);
+    }
+    meta_free(&shared);
+    return ok;
+}
+
+/* A dry run's estimate is for all the outputs together. */
+static bool report(const struct session *session, const struct write_values *values, const struct plan *plans,
+                   int count, const char *rules_path, struct error *err)
+{
+    int64_t bytes = 0;
+    bool ok = true;
+    for (const struct plan *plan = plans; ok && plan < plans + count; plan++) {
+        ok = calibration_finish(values->calibration, session, plan->writer.output.files->path, false, values->dry_run,
+                                err);
+        bytes += output_size(&plan->writer.output);
+        route_log_note_run(&plan->routes, &session->reporter);
+        if (ok && session->json)
+            print_json(plan_json(plan, values, rules_path));
+        if (ok && !session->json)
+            print_plan(plan, values, rules_path);
+        if (ok && !session->json && (!values->dry_run || plan == plans + count - 1))
+            print_calibration(values->calibration, bytes);
+    }
+    return ok;
+}
+
+bool write_ggufs(const struct session *session, const struct write_values *values, struct model *model,
+                 const struct recipe *recipe, const struct importance *importance, const struct gguf_request *requests,
+                 int count, struct error *err)
 {
     if (values->split.max_tensors < 0)
         return fail_usage(err, "--split-max-tensors must not be negative");
-    struct plan plan = {.writer.output.replace = values->force};
+    struct plan *plans = alloc_zeroed((size_t)count, sizeof *plans);
     struct output rules = {.replace = values->force};
+    const char *path = requests->path;
 
-    bool ok = checkpoint_check_output(model, path, err) && describe(values, &model->meta, err) &&
-              (!values->no_predictors || gguf_drop_predictors(model, err)) &&
-              gguf_narrow(model, &session->reporter, err) && plan_choose_types(&plan, model, recipe, importance, err) &&
-              edit_keys(values, &model->meta, err) && plan_place(&plan, path, &values->split, err) &&
-              fold_for_gguf((struct fold_job){session, values, model, importance, path}, &plan, recipe, err) &&
+    bool ok = describe(values, &model->meta, err) && (!values->no_predictors || gguf_drop_predictors(model, err)) &&
+              gguf_narrow(model, &session->reporter, err) &&
+              make_plans(values, model, *recipe, importance, requests, plans, count, err) &&
+              fold_for_gguf((struct fold_job){session, values, model, importance, path}, plans, recipe, err) &&
               (!calibration_has_budget(values->calibration) ||
-               spend_budget(session, values, &plan, recipe, path, &rules, err));
-    if (ok)
-        note_plan(session, values, &plan);
-    ok = ok &&
-         (values->dry_run || (plan_run(&plan, calibration_of(values), session->isa, &session->reporter, err) &&
-                              (!rules.count || output_commit(&rules, err)))) &&
-         calibration_finish(values->calibration, session, plan.writer.output.files->path, false, values->dry_run, err);
-    if (ok) {
-        route_log_note_run(&plan.routes, &session->reporter);
-        print_plan(session, &plan, values, rules.count ? rules.files->path : NULL);
+               spend_budget(session, values, plans, recipe, path, &rules, err));
+    int covered = 0;
+    for (int i = 0; ok && i < count; i++) {
+        note_plan(session, values, &plans[i], count > 1 ? requests[i].mix : NULL);
+        covered = plans[i].coverage.matrices > plans[covered].coverage.matrices ? i : covered;
     }
+    if (ok)
+        note_coverage(session, &plans[covered].coverage);
+    ok = ok &&
+         (values->dry_run || (plans_run(plans, count, calibration_of(values), session->isa, &session->reporter, err) &&
+                              (!rules.count || output_commit(&rules, err)))) &&
+         report(session, values, plans, count, rules.count ? rules.files->path : NULL, err);
 
     output_close(&rules);
-    plan_free(&plan);
+    for (int i = 0; i < count; i++)
+        plan_free(&plans[i]);
+    free(plans);
     return ok;
 }

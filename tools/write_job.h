@@ -21,8 +21,15 @@ static inline struct calibration *calibration_of(const struct write_values *valu
     return values->calibration ? &values->calibration->calibration : NULL;
 }
 
-bool write_model(const struct session *session, const struct write_values *values, struct model *model,
-                 const struct recipe *recipe, const struct importance *importance, const char *path, struct error *err);
+struct gguf_request {
+    const struct mix *mix; /* in place of the recipe's */
+    char *path;
+};
+
+/* Several share one pass over the model, and take neither a budget nor folds. */
+bool write_ggufs(const struct session *session, const struct write_values *values, struct model *model,
+                 const struct recipe *recipe, const struct importance *importance, const struct gguf_request *requests,
+                 int count, struct error *err);
 
 bool write_folder(const struct session *session, const struct write_values *values, struct model *model,
                   struct folder_request request, const struct recipe *recipe, const struct importance *importance,
@@ -35,7 +42,7 @@ json_t *coverage_json(const struct coverage *coverage);
 void note_coverage(const struct session *session, const struct coverage *coverage);
 
 /* A dry run lists every tensor, and so does a run that chose the types. `rules_path` is where it saved them. */
-void print_plan(const struct session *session, const struct plan *plan, const struct write_values *values,
-                const char *rules_path);
+void print_plan(const struct plan *plan, const struct write_values *values, const char *rules_path);
+json_t *plan_json(const struct plan *plan, const struct write_values *values, const char *rules_path);
 
 #endif

@@ -23,6 +23,11 @@ INLINE vfloat v_max(vfloat a, vfloat b)
     return _mm256_max_ps(a, b);
 }
 
+INLINE vuint v_min_unsigned(vuint a, vuint b)
+{
+    return (vuint)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
+
 INLINE vfloat v_round(vfloat v)
 {
     return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

@@ -23,6 +23,11 @@ INLINE vfloat v_max(vfloat a, vfloat b)
     return _mm512_max_ps(a, b);
 }
 
+INLINE vuint v_min_unsigned(vuint a, vuint b)
+{
+    return (vuint)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+
 INLINE vfloat v_round(vfloat v)
 {
     return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

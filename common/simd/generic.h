@@ -4,7 +4,7 @@
 #define SIMD_REGISTERS (LANES == 16 ? 32 : 16)
 
 #define EACH_LANE(type, expression) \
-    type result;                    \
+    type result = {0};              \
     for (int i = 0; i < LANES; i++) \
         result[i] = (expression);   \
     return result
@@ -27,6 +27,11 @@ INLINE vfloat v_min(vfloat a, vfloat b)
 INLINE vfloat v_max(vfloat a, vfloat b)
 {
     return v_if_less(b, a, a, b);
+}
+
+INLINE vuint v_min_unsigned(vuint a, vuint b)
+{
+    return b ^ ((a ^ b) & (vuint)(a < b));
 }
 
 static inline vfloat v_round(vfloat v)

@@ -2,9 +2,7 @@
 
 #include "common/memory.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 void shards_open(struct shard_set *set, const char *folder, bool indexed)
@@ -102,10 +100,8 @@ static bool check_no_strangers(const struct shard_set *set, const char *loader, 
 
 bool shards_start(struct shard_set *set, const struct file_set *inputs, const char *loader, struct error *err)
 {
-    set->made_folder = !path_is_folder(set->folder);
-    if (set->made_folder && mkdir(set->folder, 0777) != 0)
-        return fail(err, "%s: cannot create the folder: %s", set->folder, strerror(errno));
-    bool ok = check_no_strangers(set, loader, err) && output_create(&set->output, inputs, err);
+    bool ok = output_make_folder(set->folder, &set->made_folder, err) && check_no_strangers(set, loader, err) &&
+              output_create(&set->output, inputs, err);
     for (int i = 0; ok && i < set->output.count; i++)
         ok = output_write(&set->output.files[i], 0, set->starts[i].data, (int64_t)set->starts[i].size, err);
     return ok;

@@ -46,6 +46,8 @@ enum rounding { ROUND_NONE, ROUND_F16, ROUND_BF16, ROUND_INT8_PER_32, ROUND_INT8
     X(ROW_I8,  43,  32,  36, 32, 8, 128, false, NULL,       ROUND_INT8_PER_TOKEN) \
     X(GROUP_I8, 44, 32,  36, 32, 8, 128, false, NULL,       ROUND_BF16)
 
+#define LATTICE_TYPES(X) X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
+
 #define BLOCK_TYPES(X) PLANAR_TYPES(X) OTHER_BLOCK_TYPES(X)
 
 #define TYPE_ENUMERATOR(name, id, ...) TYPE_##name = (id),
@@ -107,6 +109,11 @@ static inline bool type_is_float(enum type type)
 static inline bool type_is_quantized(enum type type)
 {
     return type_traits[type].block > 1;
+}
+
+static inline bool type_is_fp4(enum type type)
+{
+    return type == TYPE_MXFP4 || type == TYPE_NVFP4;
 }
 
 static inline bool type_has_int8_inputs(enum type type)

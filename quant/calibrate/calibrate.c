@@ -1,26 +1,59 @@
-/* Two passes carry all the tokens, the original model's half a layer ahead of the quantized one's. */
+/* Every pass carries all the tokens, the original model's half a layer ahead of the quantized ones'. */
 #include "quant/calibrate/calibrator.h"
 
 #include "engine/steps.h"
 
-/* The passes share the engine, but each keeps its own normed input. */
-static void switch_passes(struct calibrator *calibrator)
+#include <stdlib.h>
+
+/* Lends the engine a track's input, or takes it back. */
+static void exchange(struct engine *engine, struct track *track)
 {
-    struct engine *engine = &calibrator->engine;
     struct buffer normed = engine->normed;
     struct operand input = engine->input;
-    engine->normed = calibrator->other_normed;
-    engine->input = calibrator->other_input;
-    calibrator->other_normed = normed;
-    calibrator->other_input = input;
+    engine->normed = track->normed;
+    engine->input = track->input;
+    track->normed = normed;
+    track->input = input;
 }
 
-enum part { PART_ATTENTION, PART_DENSE, PART_FFN_NORM, PART_EXPERTS, PART_SHARED, PART_FINISH };
+/* Those from PART_PRIOR on are only for followers. */
+enum part {
+    PART_START,
+    PART_ATTENTION,
+    PART_DENSE,
+    PART_FFN_NORM,
+    PART_EXPERTS,
+    PART_SHARED,
+    PART_RELEASE,
+    PART_FINISH,
+    PART_PRIOR,
+    PART_UNREACHED,
+    PART_HEAD,
+};
+
+static bool start_pass(struct calibrator *calibrator, struct pass *pass, struct error *err)
+{
+    const struct calibration *calibration = calibrator->calibration;
+    if (!pass_open(pass, &calibrator->engine, calibrator->model, ARITHMETIC_RUNTIME, calibration->length, err))
+        return false;
+    pass->observer = calibrator->running ? &calibrator->observer : NULL;
+    return pass_embed(pass, calibration->tokens, calibration->chunks, err);
+}
+
+/* One logit is enough to show the head its inputs. */
+static bool run_head(struct pass *pass, struct error *err)
+{
+    struct matrix logits;
+    return OP(pass, reserve, &pass->engine->wide, pass->hidden.rows, 1, &logits, err) &&
+           pass_logits(pass, 0, logits, err);
+}
 
 static bool run_part(struct calibrator *calibrator, struct pass *pass, enum part part, struct error *err)
 {
     int layer = calibrator->layer;
     switch (part) {
+    case PART_START:
+        return start_pass(calibrator, pass, err);
     case PART_ATTENTION:
         return pass_attention(pass, layer, pass->live, err);
     case PART_DENSE:
@@ -31,122 +64,140 @@ static bool run_part(struct calibrator *calibrator, struct pass *pass, enum part
         return step_experts(pass, layer, &calibrator->routing, err);
     case PART_SHARED:
         return step_shared_expert(pass, layer, err);
-    default:
+    case PART_RELEASE:
+        engine_release(&calibrator->engine);
+        return true;
+    case PART_FINISH:
         return pass_finish(pass, err);
+    case PART_PRIOR:
+        return calibrator_gather_prior(calibrator, err);
+    case PART_UNREACHED:
+        return calibrator_solve_unreached(calibrator, calibrator->expert, err);
+    default:
+        return run_head(pass, err);
     }
 }
 
-static bool run_both(struct calibrator *calibrator, enum part part, struct error *err)
+static bool run_on(struct calibrator *calibrator, struct follower *follower, enum part part, struct error *err)
 {
-    bool ok = true;
-    if (calibrator->has_original) {
-        switch_passes(calibrator);
-        ok = run_part(calibrator, &calibrator->original, part, err);
-        switch_passes(calibrator);
-    }
-    ok = ok && run_part(calibrator, &calibrator->quantized, part, err);
-    delivery_forget(&calibrator->delivery);
+    struct track *track = follower ? &follower->track : &calibrator->original;
+    calibrator->running = follower;
+    exchange(&calibrator->engine, track);
+    bool ok = run_part(calibrator, &track->pass, part, err);
+    exchange(&calibrator->engine, track);
+    if (follower)
+        delivery_forget(follower->deliveries);
     return ok;
 }
 
-/* Both passes follow the original's choices. A changed choice is an error that no linear map could undo. */
+static bool run_all(struct calibrator *calibrator, enum part part, struct error *err)
+{
+    bool ok = !calibrator->has_original || part >= PART_PRIOR || run_on(calibrator, NULL, part, err);
+    for (int i = 0; ok && i < calibrator->follower_count; i++)
+        ok = run_on(calibrator, &calibrator->followers[i], part, err);
+    return ok;
+}
+
+/* All passes follow the original's choices. A changed choice is an error that no linear map could undo. */
 static bool route(struct calibrator *calibrator, struct routing *routing, struct error *err)
 {
-    if (!calibrator->has_original)
-        return step_route(&calibrator->quantized, calibrator->layer, routing, err);
-    switch_passes(calibrator);
-    bool ok = step_route(&calibrator->original, calibrator->layer, routing, err);
-    switch_passes(calibrator);
+    struct track *track = calibrator->has_original ? &calibrator->original : &calibrator->followers->track;
+    calibrator->running = calibrator->followers;
+    exchange(&calibrator->engine, track);
+    bool ok = step_route(&track->pass, calibrator->layer, routing, err);
+    exchange(&calibrator->engine, track);
     return ok;
 }
 
-/* One expert at a time in both passes, so that the residual streams differ only by errors. */
+/* One expert at a time in all passes, so that the residual streams differ only by errors. */
 static bool run_expert(struct calibrator *calibrator, const struct routing *routing, int expert, struct error *err)
 {
     struct calibration *calibration = calibrator->calibration;
     int32_t first = routing->starts[expert], end = routing->starts[expert + 1];
+    calibrator->expert = expert;
     calibrator->routing = *routing;
-    for (int i = 0; i <= calibrator->quantized.model->hp.experts; i++)
+    for (int i = 0; i <= calibrator->model->hp.experts; i++)
         calibrator->routing.starts[i] = i <= expert ? first : end;
     calibration->fewest_tokens = calibration->experts++ ? MIN(calibration->fewest_tokens, end - first) : end - first;
     calibration->experts_reached += end > first;
-    return end > first ? run_both(calibrator, PART_EXPERTS, err) : calibrator_solve_unreached(calibrator, expert, err);
+    return run_all(calibrator, end > first ? PART_EXPERTS : PART_UNREACHED, err);
 }
 
 static bool run_ffn(struct calibrator *calibrator, struct error *err)
 {
-    const struct model *model = calibrator->quantized.model;
+    const struct model *model = calibrator->model;
     if (!model_weight(model, T_ROUTER, calibrator->layer))
-        return run_both(calibrator, PART_DENSE, err);
+        return run_all(calibrator, PART_DENSE, err);
     struct routing routing = {0};
-    bool ok = run_both(calibrator, PART_FFN_NORM, err) && route(calibrator, &routing, err) &&
-              calibrator_gather_prior(calibrator, err);
+    bool ok = run_all(calibrator, PART_FFN_NORM, err) && route(calibrator, &routing, err) &&
+              run_all(calibrator, PART_PRIOR, err);
     for (int expert = 0; ok && expert < model->hp.experts; expert++)
         ok = run_expert(calibrator, &routing, expert, err);
     routing_free(&routing);
-    return ok && run_both(calibrator, PART_SHARED, err);
+    return ok && run_all(calibrator, PART_SHARED, err);
 }
 
-static void release_scratch(struct calibrator *calibrator)
-{
-    engine_release(&calibrator->engine);
-    switch_passes(calibrator);
-    engine_release(&calibrator->engine);
-}
-
-/* One logit is enough to show the head its inputs. Its solved form takes the room of the layers' activations. */
-static bool run_head(struct calibrator *calibrator, struct error *err)
-{
-    struct pass *pass = &calibrator->quantized;
-    struct matrix logits;
-    release_scratch(calibrator);
-    return run_both(calibrator, PART_FINISH, err) &&
-           OP(pass, reserve, &calibrator->engine.wide, pass->hidden.rows, 1, &logits, err) &&
-           pass_logits(pass, 0, logits, err);
-}
-
-static bool start_pass(struct calibrator *calibrator, struct pass *pass, struct error *err)
-{
-    const struct calibration *calibration = calibrator->calibration;
-    return pass_open(pass, &calibrator->engine, calibrator->delivery.job->model, ARITHMETIC_RUNTIME,
-                     calibration->length, err) &&
-           pass_embed(pass, calibration->tokens, calibration->chunks, err);
-}
-
+/* The head's solved form takes the room of the layers' activations. */
 static bool run_model(struct calibrator *calibrator, const struct reporter *reporter, struct error *err)
 {
-    int layers = calibrator->delivery.job->model->hp.layers;
-    bool ok = (!calibrator->has_original || start_pass(calibrator, &calibrator->original, err)) &&
-              start_pass(calibrator, &calibrator->quantized, err);
-    calibrator->quantized.observer = &calibrator->observer;
+    int layers = calibrator->model->hp.layers;
+    bool ok = run_all(calibrator, PART_START, err);
     for (int layer = 0; ok && layer < layers; layer++) {
         report_progress(reporter, layer, layers, "layers");
         calibrator->layer = layer;
-        ok = run_both(calibrator, PART_ATTENTION, err) && run_ffn(calibrator, err);
+        ok = run_all(calibrator, PART_ATTENTION, err) && run_ffn(calibrator, err);
     }
-    ok = ok && run_head(calibrator, err);
+    run_all(calibrator, PART_RELEASE, err);
+    ok = ok && run_all(calibrator, PART_FINISH, err) && run_all(calibrator, PART_HEAD, err);
     report_progress(reporter, layers, layers, "layers");
     return ok;
 }
 
-bool calibrate_run(struct calibration *calibration, const struct stream_job *job, const struct target *targets,
-                   struct error *err)
+static bool run_round(struct calibration *calibration, struct delivery *deliveries, int count, struct error *err)
 {
+    const struct stream_job *job = deliveries->job;
+    int followers = calibration->without_drift ? 1 : count;
     struct calibrator calibrator = {
         .observer = {calibrator_multiply},
         .calibration = calibration,
-        .has_original = !calibration->without_drift,
+        .model = job->model,
+        .isa = job->isa,
         .engine = engine_open(cpu_backend_open(job->isa)),
+        .has_original = !calibration->without_drift,
+        .followers = alloc_zeroed((size_t)followers, sizeof *calibrator.followers),
+        .follower_count = followers,
     };
-    delivery_open(&calibrator.delivery, job, targets);
+    for (int i = 0; i < followers; i++)
+        calibrator.followers[i] = (struct follower){.deliveries = &deliveries[i], .delivery_count = count / followers};
+    calibration->experts = calibration->experts_reached = 0;
     bool ok = run_model(&calibrator, job->reporter, err);
 
-    pass_close(&calibrator.original);
-    pass_close(&calibrator.quantized);
-    release_scratch(&calibrator);
+    run_all(&calibrator, PART_RELEASE, err);
+    pass_close(&calibrator.original.pass);
+    for (int i = 0; i < followers; i++) {
+        pass_close(&calibrator.followers[i].track.pass);
+        moments_free(&calibrator.followers[i].prior);
+    }
+    free(calibrator.followers);
     engine_close(&calibrator.engine);
     calibrator_free_statistics(&calibrator);
-    ok = ok && delivery_finish(&calibrator.delivery, err);
-    delivery_close(&calibrator.delivery);
+    return ok;
+}
+
+bool calibrate_run(struct calibration *calibration, const struct calibrated_output *outputs, int count,
+                   struct error *err)
+{
+    struct delivery *deliveries = alloc_zeroed((size_t)count, sizeof *deliveries);
+    int at_once = calibration->without_drift ? count : calibration->at_once;
+    bool ok = true;
+    for (int i = 0; i < count; i++)
+        delivery_open(&deliveries[i], outputs[i].job, outputs[i].targets);
+    for (int first = 0; ok && first < count; first += at_once)
+        ok = run_round(calibration, deliveries + first, MIN(at_once, count - first), err);
+    for (int i = 0; i < count; i++) {
+        ok = ok && delivery_finish(&deliveries[i], err);
+        delivery_close(&deliveries[i]);
+    }
+    free(deliveries);
     return ok;
 }

@@ -9,16 +9,21 @@
 struct calibration {
     const int32_t *tokens;
     int64_t length, chunks;
-    bool without_drift; /* error feedback alone */
+    bool without_drift; /* error feedback alone, under the original's inputs */
+    int at_once;        /* outputs that follow one run of the original, with drift correction */
 
     /* Filled in, over all layers. */
     int experts, experts_reached;
     int64_t fewest_tokens; /* of an expert */
 };
 
-/* In place of stream_run, for a job that lists its pieces. `targets` follows them, with TYPE_NONE for those that the
- * solver does not make. `run` gets a solved piece's rows in the target's type. */
-bool calibrate_run(struct calibration *calibration, const struct stream_job *job, const struct target *targets,
+struct calibrated_output {
+    const struct stream_job *job; /* it lists its pieces; `run` gets a solved piece's rows in the target's type */
+    const struct target *targets; /* they follow the pieces, with TYPE_NONE for those that the solver does not make */
+};
+
+/* In place of stream_run, for jobs on one model. Each gets the bytes that it would get alone. */
+bool calibrate_run(struct calibration *calibration, const struct calibrated_output *outputs, int count,
                    struct error *err);
 
 #endif

@@ -20,11 +20,6 @@ struct tokens {
     const int32_t *numbers; /* their rows in the residual stream; NULL for all, in order */
 };
 
-static enum isa isa_of(const struct calibrator *calibrator)
-{
-    return calibrator->delivery.job->isa;
-}
-
 /* Whether its outputs are added to the residual stream as they are. */
 static bool writes_residual(const struct model *model, const struct tensor *tensor)
 {
@@ -54,8 +49,8 @@ static bool list_tokens(struct calibrator *calibrator, struct matrix input, cons
     *tokens = (struct tokens){rows, rows + count, (float *)(rows + 2 * count), count,
                               product->gates ? routing->tokens + routing->starts[0] : NULL};
 
-    const struct pass *pass = calibrator->has_original ? &calibrator->original : &calibrator->quantized;
-    const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
+    const struct pass *pass = calibrator->has_original ? &calibrator->original.pass : &calibrator->running->track.pass;
+    const struct panel_kernels *kernels = panel_kernels_for(calibrator->isa);
     bool relative = role_in_ffn(product->tensor->role) || role_ends_half(product->tensor->role);
 #pragma omp parallel for
     for (int64_t t = 0; t < count; t++) {
@@ -75,7 +70,7 @@ static int by_value(const void *a, const void *b)
 
 static void cap_misses(const struct calibrator *calibrator, struct tokens tokens, int64_t columns)
 {
-    const struct panel_kernels *kernels = panel_kernels_for(isa_of(calibrator));
+    const struct panel_kernels *kernels = panel_kernels_for(calibrator->isa);
     float *sorted = tokens.sizes + tokens.count;
 #pragma omp parallel for
     for (int64_t t = 0; t < tokens.count; t++)
@@ -90,13 +85,13 @@ static void cap_misses(const struct calibrator *calibrator, struct tokens tokens
 static bool list_output_misses(struct calibrator *calibrator, struct operand *input, const struct product *product,
                                struct tokens tokens, struct error *err)
 {
-    float per_scale = 1 / calibrator->quantized.model->hp.residual_scale;
-    if (!OP(&calibrator->quantized, multiply, input, product, 1, err))
+    float per_scale = 1 / calibrator->model->hp.residual_scale;
+    if (!OP(&calibrator->running->track.pass, multiply, input, product, 1, err))
         return false;
 #pragma omp parallel for
     for (int64_t t = 0; t < tokens.count; t++) {
-        const float *wanted = residual_row(&calibrator->original, tokens, t);
-        const float *found = residual_row(&calibrator->quantized, tokens, t);
+        const float *wanted = residual_row(&calibrator->original.pass, tokens, t);
+        const float *found = residual_row(&calibrator->running->track.pass, tokens, t);
         float *out = matrix_row(product->out, t), gate = product->gates ? product->gates[t] : 1;
         for (int64_t i = 0; i < product->out.columns; i++)
             out[i] = (wanted[i] - found[i]) * per_scale - gate * out[i];
@@ -117,19 +112,19 @@ static struct matrix original_input(const struct calibrator *calibrator, const s
                                     const struct product *product)
 {
     if (product->tensor->role == T_OUTPUT)
-        return calibrator->original.hidden;
-    return input == &calibrator->engine.input ? calibrator->other_input.values : (struct matrix){0};
+        return calibrator->original.pass.hidden;
+    return input == &calibrator->engine.input ? calibrator->original.input.values : (struct matrix){0};
 }
 
 static bool sum_moments(const struct calibrator *calibrator, const struct tensor *tensor, struct samples inputs,
                         struct samples misses, struct moments_of_inputs *moments, struct error *err)
 {
-    const struct model *model = calibrator->quantized.model;
-    if (!moments_gather(moments, isa_of(calibrator), inputs, misses, err))
+    const struct model *model = calibrator->model;
+    if (!moments_gather(moments, calibrator->isa, inputs, misses, err))
         return false;
     return isfinite(moments->mean_diagonal) ||
            fail(err, "%s: %s: its inputs are NaN or infinite; the model is broken", model->path, tensor->name) ||
-           stream_blame_weight(model, isa_of(calibrator), err);
+           stream_blame_weight(model, calibrator->isa, err);
 }
 
 /* Gathers the moments of a product's inputs, and of what they or its outputs miss. */
@@ -145,7 +140,7 @@ static bool gather(struct calibrator *calibrator, struct operand *input, const s
     if (original.data) {
         list_input_misses(original, product, tokens);
         misses.columns = original.columns;
-    } else if (calibrator->has_original && writes_residual(calibrator->quantized.model, product->tensor)) {
+    } else if (calibrator->has_original && writes_residual(calibrator->model, product->tensor)) {
         if (!list_output_misses(calibrator, input, product, tokens, err))
             return false;
         misses.columns = product->out.columns;
@@ -162,67 +157,84 @@ struct readers {
     struct correction correction;
 };
 
-static bool solve_piece(struct calibrator *calibrator, int64_t piece, struct readers *readers, struct error *err)
+static bool solve_piece(struct calibrator *calibrator, struct delivery *delivery, int64_t piece,
+                        struct readers *readers, struct error *err)
 {
     struct factor_request *request = &readers->request;
-    struct runs runs = target_runs(&calibrator->delivery.targets[piece]);
+    struct runs runs = target_runs(&delivery->targets[piece]);
     struct moments_of_inputs *moments = &calibrator->moments;
-    if (runs.block != request->runs.block || runs.group != request->runs.group) {
+    if (memcmp(&runs, &request->runs, sizeof runs) != 0) {
         request->runs = runs;
-        request->sources = delivery_sources(&calibrator->delivery, piece);
-        if (!factor_make(&calibrator->factor, isa_of(calibrator), *request, err))
-            return fail_in(err, "%s", calibrator->delivery.job->pieces[piece].tensor->name);
+        request->sources = delivery_sources(delivery, piece);
+        if (!factor_make(&calibrator->factor, calibrator->isa, *request, err))
+            return fail_in(err, "%s", delivery->job->pieces[piece].tensor->name);
     }
     if (request->moments == moments && moments->outputs && !readers->correction.map.count) {
-        if (!drift_fit(moments, &calibrator->factor, isa_of(calibrator), err))
+        if (!drift_fit(moments, &calibrator->factor, calibrator->isa, err))
             return false;
         readers->correction.map = moments->crossed[0];
     }
-    return delivery_solve(&calibrator->delivery, &calibrator->solver, piece, &calibrator->factor, readers->correction,
-                          err);
+    return delivery_solve(delivery, &calibrator->solver, piece, &calibrator->factor, readers->correction, err);
+}
+
+static bool solve_product(struct calibrator *calibrator, struct delivery *delivery, struct operand *input,
+                          const struct product *product, struct readers *readers, struct error *err)
+{
+    int64_t piece = delivery_pending(delivery, product->tensor, product->view);
+    if (piece == NO_PIECE)
+        return true;
+    if (!readers->request.moments) {
+        bool enters_expert = product->gates && input == &calibrator->engine.input;
+        readers->request.moments = &calibrator->moments;
+        readers->request.prior = enters_expert ? &calibrator->running->prior : NULL;
+        if (!gather(calibrator, input, product, &calibrator->moments, &readers->correction.of_inputs, err))
+            return false;
+    }
+    return solve_piece(calibrator, delivery, piece, readers, err);
 }
 
 bool calibrator_multiply(struct observer *observer, struct pass *pass, struct operand *input, struct product *products,
                          int count, struct error *err)
 {
     struct calibrator *calibrator = (struct calibrator *)observer;
+    struct delivery *deliveries = calibrator->running->deliveries;
     struct readers readers = {0};
-    for (struct product *product = products; product < products + count; product++) {
-        int64_t piece = delivery_pending(&calibrator->delivery, product->tensor, product->view);
-        if (piece != NO_PIECE && !readers.request.moments) {
-            readers.request.moments = &calibrator->moments;
-            readers.request.prior = product->gates && input == &pass->engine->input ? &calibrator->prior : NULL;
-            if (!gather(calibrator, input, product, &calibrator->moments, &readers.correction.of_inputs, err))
+    for (struct delivery *delivery = deliveries; delivery < deliveries + calibrator->running->delivery_count;
+         delivery++)
+        for (struct product *product = products; product < products + count; product++) {
+            if (!solve_product(calibrator, delivery, input, product, &readers, err))
                 return false;
+            if (!calibrator->has_original)
+                delivery_forget(delivery);
+            const struct view *solved = delivery_find(delivery, product->tensor, product->view);
+            product->weights = solved ? solved : product->weights;
         }
-        if (piece != NO_PIECE && !solve_piece(calibrator, piece, &readers, err))
-            return false;
-        const struct view *solved = delivery_find(&calibrator->delivery, product->tensor, product->view);
-        product->weights = solved ? solved : product->weights;
-    }
     return OP(pass, multiply, input, products, count, err);
 }
 
 bool calibrator_gather_prior(struct calibrator *calibrator, struct error *err)
 {
     struct matrix input = calibrator->engine.input.values;
-    const struct tensor *tensor = model_weight(calibrator->quantized.model, T_EXP_UP, calibrator->layer);
+    const struct tensor *tensor = model_weight(calibrator->model, T_EXP_UP, calibrator->layer);
     struct tokens tokens;
     return list_tokens(calibrator, input, &(struct product){.out = input, .tensor = tensor}, &tokens, err) &&
            sum_moments(calibrator, tensor, (struct samples){tokens.inputs, tokens.count, input.columns},
-                       (struct samples){0}, &calibrator->prior, err);
+                       (struct samples){0}, &calibrator->running->prior, err);
 }
 
 bool calibrator_solve_unreached(struct calibrator *calibrator, int expert, struct error *err)
 {
-    struct readers readers = {{&calibrator->prior}};
+    struct follower *follower = calibrator->running;
+    struct readers readers = {{&follower->prior}};
     bool ok = true;
-    for (enum role role = T_EXP_GATE; ok && role <= T_EXP_UP; role++) {
-        int64_t piece = delivery_pending(&calibrator->delivery,
-                                         model_weight(calibrator->quantized.model, role, calibrator->layer), expert);
-        ok = piece == NO_PIECE || solve_piece(calibrator, piece, &readers, err);
-    }
-    delivery_forget(&calibrator->delivery);
+    for (int i = 0; i < follower->delivery_count; i++)
+        for (enum role role = T_EXP_GATE; ok && role <= T_EXP_UP; role++) {
+            struct delivery *delivery = &follower->deliveries[i];
+            int64_t piece =
+                delivery_pending(delivery, model_weight(calibrator->model, role, calibrator->layer), expert);
+            ok = piece == NO_PIECE || solve_piece(calibrator, delivery, piece, &readers, err);
+            delivery_forget(delivery);
+        }
     return ok;
 }
 
@@ -230,7 +242,6 @@ void calibrator_free_statistics(struct calibrator *calibrator)
 {
     matrix_solver_free(&calibrator->solver);
     moments_free(&calibrator->moments);
-    moments_free(&calibrator->prior);
     factor_free(&calibrator->factor);
     buffer_free(&calibrator->rows);
 }

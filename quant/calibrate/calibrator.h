@@ -8,25 +8,43 @@
 #include "quant/calibrate/calibrate.h"
 #include "quant/calibrate/delivery.h"
 
+/* The passes share the engine, but each keeps its own normed input while the others run. */
+struct track {
+    struct pass pass;
+    struct buffer normed;
+    struct operand input;
+};
+
+/* An observed pass: one output's or, without drift correction, the original's for all outputs. */
+struct follower {
+    struct track track;
+    struct delivery *deliveries;
+    int delivery_count;
+    struct moments_of_inputs prior; /* of all the tokens that enter a layer's experts */
+};
+
 struct calibrator {
-    struct observer observer; /* of the quantized pass */
+    struct observer observer; /* of the followers */
     struct calibration *calibration;
-    bool has_original;
+    const struct model *model;
+    enum isa isa;
     struct engine engine;
-    struct pass original, quantized;
-    struct buffer other_normed; /* while one pass runs, the other's */
-    struct operand other_input;
-    int layer;
+    bool has_original;
+    struct track original;
+    struct follower *followers, *running;
+    int follower_count;
+    int layer, expert;
     struct routing routing; /* to the one expert that is running */
 
-    struct delivery delivery;
     struct matrix_solver solver;
-    struct moments_of_inputs moments, prior; /* the prior has all the tokens that enter a layer's experts */
+    struct moments_of_inputs moments;
     struct factor factor;
     struct buffer rows;
 };
 
-/* Solves the matrices that are still to be solved, and multiplies by the results. */
+/* These are for the running follower. */
+
+/* Solves the matrices that are still to be solved, and multiplies. */
 bool calibrator_multiply(struct observer *observer, struct pass *pass, struct operand *input, struct product *products,
                          int count, struct error *err);
 

@@ -28,14 +28,14 @@ void delivery_open(struct delivery *delivery, const struct stream_job *job, cons
 int64_t delivery_pending(const struct delivery *delivery, const struct tensor *tensor, int view);
 
 /* As struct factor_request wants them: a checkpoint may store its columns in another order than the engine's. */
-const int32_t *delivery_sources(struct delivery *delivery, int64_t piece);
+const int32_t *delivery_sources(struct delivery *delivery, int64_t number);
 
 /* Solves a piece, writes it, and remembers it. */
-bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int64_t piece, const struct factor *factor,
-                    struct correction correction, struct error *err);
+bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int64_t number,
+                    const struct factor *factor, struct correction correction, struct error *err);
 
 /* The solved form of a view, or NULL. */
-const struct view *delivery_find(struct delivery *delivery, const struct tensor *tensor, int view);
+const struct view *delivery_find(struct delivery *delivery, const struct tensor *tensor, int index);
 
 void delivery_forget(struct delivery *delivery);
 

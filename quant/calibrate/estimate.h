@@ -9,7 +9,7 @@ struct calibration_needs {
     int64_t tokens, memory; /* the defaults */
     struct memory_use {
         int64_t fixed, per_token;
-    } in_layers, in_head;
+    } in_layers, in_head, per_output; /* the last is for each further output that has drift correction */
 
     /* Multiply-adds, counting those in F32 as the packed ones that take as long. */
     double fixed_work, token_work, survey_work;

@@ -46,8 +46,8 @@ static inline float blended(const struct blend *blend, int64_t i, int64_t j)
 }
 
 struct ranked_column {
-    float energies[3]; /* of its block, of its group and its own */
-    int32_t numbers[3];
+    float energies[3]; /* of its block, of its group and its run */
+    int32_t numbers[3], column;
 };
 
 static int by_energy(const void *a, const void *b)
@@ -58,14 +58,14 @@ static int by_energy(const void *a, const void *b)
             return x->energies[level] == y->energies[level]  ? x->numbers[level] - y->numbers[level]
                    : x->energies[level] < y->energies[level] ? -1
                                                              : 1;
-    return 0;
+    return x->column - y->column;
 }
 
 /* The columns that matter most are rounded first, while most others are still free to make up for them. */
 static void order_columns(struct factor *factor, const struct blend *blend)
 {
     const int32_t *sources = blend->request.sources;
-    const int64_t sizes[] = {blend->request.runs.block, blend->request.runs.group, 1};
+    const int64_t sizes[] = {blend->request.runs.block, blend->request.runs.group, blend->request.runs.run};
     struct ranked_column *ranked = alloc_zeroed((size_t)factor->columns, sizeof *ranked);
     for (int64_t i = 0; i < factor->columns; i++)
         factor->diagonal[i] = blended(blend, sources ? sources[i] : i, sources ? sources[i] : i);
@@ -77,11 +77,12 @@ static void order_columns(struct factor *factor, const struct blend *blend)
             for (int64_t i = first; i < first + sizes[level]; i++) {
                 ranked[i].energies[level] = energy;
                 ranked[i].numbers[level] = (int32_t)first;
+                ranked[i].column = (int32_t)i;
             }
         }
     qsort(ranked, (size_t)factor->columns, sizeof *ranked, by_energy);
     for (int64_t p = 0; p < factor->columns; p++) {
-        factor->order[p] = ranked[p].numbers[2];
+        factor->order[p] = ranked[p].column;
         factor->inputs[p] = sources ? sources[factor->order[p]] : factor->order[p];
     }
     free(ranked);

@@ -5,9 +5,9 @@
 
 #include "quant/calibrate/moments.h"
 
-/* Runs of columns that must stay together. The second divides the first. */
+/* Runs of columns that must stay together. Each divides the one before, and the last keeps its order. */
 struct runs {
-    int64_t block, group;
+    int64_t block, group, run;
 };
 
 struct factor_request {

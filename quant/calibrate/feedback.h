@@ -3,7 +3,7 @@
 #define INGOT_QUANT_CALIBRATE_FEEDBACK_H
 
 #include "quant/calibrate/factor.h"
-#include "quant/solver.h"
+#include "quant/grid.h"
 
 /* One of the solver's types; or TYPE_GROUP_I8 or TYPE_ROW_I8, to hold the levels and steps of `integers`. */
 struct target {
@@ -18,9 +18,10 @@ static inline bool target_has_integers(const struct target *target)
 
 static inline struct runs target_runs(const struct target *target)
 {
-    const struct type_traits *traits = &type_traits[target->type];
-    return target_has_integers(target) ? (struct runs){target->integers.group, target->integers.group}
-                                       : (struct runs){traits->block, traits->group};
+    if (target_has_integers(target))
+        return (struct runs){target->integers.group, target->integers.group, 1};
+    struct grid grid = grid_for(target->type, true);
+    return (struct runs){(int64_t)grid.group * grid.groups, grid.group, grid.lattice ? RUN : 1};
 }
 
 /* In panels with a row for each column. */

@@ -18,11 +18,12 @@ struct rounding_state {
     struct grid grid;
     struct panels triangle;
     lanes *x;                                          /* by position: the weight, and once it is rounded its c */
-    lanes *codes;                                      /* by column */
+    lanes *codes;                                      /* by column; on a lattice, by run */
     struct fit (*scales)[FLOAT_VECTORS];               /* by group, in the order of the columns: its integers */
     struct fit (*blocks)[FLOAT_VECTORS];               /* likewise by block */
     vfloat *line, *importance;                         /* a run of one vector's weights, and how much each counts */
-    vfloat step[FLOAT_VECTORS], offset[FLOAT_VECTORS]; /* of the group being rounded */
+    vfloat step[FLOAT_VECTORS], offset[FLOAT_VECTORS]; /* of the group being rounded; on a lattice, its shift */
+    const struct lattice_grid *lattice;
 };
 
 static void load_run(struct rounding_state *state, int v, int64_t first, int count)
@@ -64,29 +65,89 @@ INLINE void enter_group(struct rounding_state *state, enum grid_kind kind, int v
     state->offset[v] = block->offset * integers.offset;
 }
 
+/* Position p is rounded with these errors, and the rest of its piece makes up for them. */
+INLINE void settle(struct rounding_state *state, struct range piece, int64_t p, const lanes errors)
+{
+    float pivot = 1 / *panels_at(state->triangle, p, p);
+    lanes *x = state->x, c;
+    UNROLL
+    for (int v = 0; v < FLOAT_VECTORS; v++)
+        x[p][v] = c[v] = errors[v] * pivot;
+    for (int64_t q = piece.first; q < p; q++) {
+        vfloat share = v_all(*panels_at(state->triangle, p, q));
+        UNROLL
+        for (int v = 0; v < FLOAT_VECTORS; v++)
+            x[q][v] = v_fma(c[v], share, x[q][v]);
+    }
+}
+
 INLINE void round_piece(struct rounding_state *state, enum grid_kind kind, struct range piece)
 {
     const struct grid *grid = &state->grid;
-    lanes *x = state->x, inverse;
+    lanes inverse, errors;
     for (int v = 0; v < FLOAT_VECTORS; v++)
         inverse[v] = reciprocal(state->step[v]);
     for (int64_t p = piece.end - 1; p >= piece.first; p--) {
-        float pivot = 1 / *panels_at(state->triangle, p, p);
-        lanes c;
         UNROLL
         for (int v = 0; v < FLOAT_VECTORS; v++) {
-            vfloat shifted = x[p][v] + state->offset[v], t = shifted * inverse[v], level = nearest_level(grid, kind, t);
+            vfloat shifted = state->x[p][v] + state->offset[v], t = shifted * inverse[v];
+            vfloat level = nearest_level(grid, kind, t);
             state->codes[state->problem->factor->order[p]][v] =
-                (vfloat)(kind == TABLE ? table_index(grid, t) : v_int(level) + grid->zero);
-            x[p][v] = c[v] = v_fma(level, state->step[v], -shifted) * pivot;
+                (vfloat)(kind == TABLE ? table_code(grid, t) : v_int(level) + grid->zero);
+            errors[v] = v_fma(level, state->step[v], -shifted);
         }
-        for (int64_t q = piece.first; q < p; q++) {
-            vfloat share = v_all(*panels_at(state->triangle, p, q));
-            UNROLL
-            for (int v = 0; v < FLOAT_VECTORS; v++)
-                x[q][v] = v_fma(c[v], share, x[q][v]);
-        }
+        settle(state, piece, p, errors);
     }
+}
+
+static void enter_lattice_group(struct rounding_state *state, int v, int64_t first)
+{
+    const struct lattice *lattice = state->grid.lattice;
+    int group = state->grid.group;
+    int64_t column = state->problem->factor->order[first];
+    struct fit *block = &state->blocks[column / MAX_BLOCK][v];
+    if ((first + group) % MAX_BLOCK == 0) {
+        load_run(state, v, first + group - MAX_BLOCK, MAX_BLOCK);
+        *block = (struct fit){.step = snap_scale(fit_lattice_block(lattice, state->line, state->importance, group))};
+    }
+    load_run(state, v, first, group);
+    struct lattice_fit fit =
+        fit_lattice_group(state->lattice, state->line, state->importance, group / RUN, block->step);
+    state->scales[column / group][v] = (struct fit){.step = fit.scale};
+    state->step[v] = lattice_step(lattice, block->step, fit.scale);
+    state->offset[v] = shift_of(fit.codes[0]);
+}
+
+/* A run's weights are chosen together, each counting as its pivot says. Their errors then go on like any others. */
+static void round_lattice_run(struct rounding_state *state, struct range piece, int64_t first)
+{
+    const struct lattice_grid *grid = state->lattice;
+    vuint codes[FLOAT_VECTORS];
+    for (int v = 0; v < FLOAT_VECTORS; v++) {
+        struct lattice_fit best = {v_all(INFINITY)};
+        load_run(state, v, first, RUN);
+        for (int side = 1; side >= (grid->lattice->signs == SHIFT_RUN ? -1 : 1); side -= 2) {
+            struct lattice_fit fit = {.codes = {round_run(grid, state->line, state->importance,
+                                                          reciprocal(state->step[v]), (float)side * state->offset[v])}};
+            fit = score_runs(grid, state->line, state->importance, 1, state->step[v], fit);
+            keep_better_runs(&best, &fit);
+        }
+        state->codes[state->problem->factor->order[first] / RUN][v] = (vfloat)(codes[v] = best.codes[0]);
+    }
+    for (int j = RUN - 1; j >= 0; j--) {
+        lanes errors;
+        for (int v = 0; v < FLOAT_VECTORS; v++)
+            errors[v] = v_fma(run_level(grid, codes[v], j), state->step[v], -state->x[first + j][v]);
+        settle(state, piece, first + j, errors);
+    }
+}
+
+static void round_lattice_group(struct rounding_state *state, struct range group)
+{
+    for (int v = 0; v < FLOAT_VECTORS; v++)
+        enter_lattice_group(state, v, group.first);
+    for (int64_t first = group.end - RUN; first >= group.first; first -= RUN)
+        round_lattice_run(state, group, first);
 }
 
 static void spread_errors(struct rounding_state *state, struct range from, struct range to)
@@ -100,9 +161,12 @@ INLINE void round_span(struct rounding_state *state, enum grid_kind kind, struct
     int group = state->grid.group, size = MIN(group, MAX_PIECE);
     for (int64_t end = span.end; end > span.first; end -= size) {
         struct range piece = {end - size, end};
-        for (int v = 0; end % group == 0 && v < FLOAT_VECTORS; v++)
+        for (int v = 0; kind != LATTICE && end % group == 0 && v < FLOAT_VECTORS; v++)
             enter_group(state, kind, v, end - group);
-        round_piece(state, kind, piece);
+        if (kind == LATTICE)
+            round_lattice_group(state, piece);
+        else
+            round_piece(state, kind, piece);
         spread_errors(state, piece, (struct range){span.first, piece.first});
     }
     spread_errors(state, span, (struct range){0, span.first});
@@ -112,15 +176,18 @@ static void put_blocks(const struct rounding_state *state, int v, int64_t column
                        int64_t row_bytes)
 {
     const struct grid *grid = &state->grid;
-    int size = grid->group * grid->groups;
+    int size = grid->group * grid->groups, run = grid->lattice ? RUN : 1;
     struct solution solution;
-    for (int i = 0; i < count; i++)
-        solution.codes[i] = (vint)state->codes[column + i][v];
+    for (int i = 0; i < count / run; i++)
+        solution.codes[i] = (vint)state->codes[column / run + i][v];
     for (int i = 0; i < count / size; i++)
         store_block_scales(grid, state->blocks[column / size + i][v], solution.d[i]);
     for (int g = 0; g < grid->groups; g++)
         store_group_scales(grid, state->scales[column / grid->group + g][v], g, solution.scales);
-    pack(state->problem->target->type, &solution, count, rows, out, row_bytes);
+    if (grid->lattice)
+        pack_lattice(state->problem->target->type, state->lattice, &solution, rows, out, row_bytes);
+    else
+        pack(state->problem->target->type, &solution, count, rows, out, row_bytes);
 }
 
 static void put_integers(const struct rounding_state *state, int v, int64_t column, int count, int64_t rows,
@@ -162,6 +229,10 @@ static void encode(const struct feedback_problem *problem, float *scratch)
         (lanes *)scratch,
         (lanes *)problem->weights,
     };
+    struct lattice_grid lattice;
+    if (state.grid.lattice)
+        lattice_grid_open(&lattice, state.grid.lattice);
+    state.lattice = &lattice;
     state.triangle.shift = __builtin_ctz(FLOAT_PANEL);
     state.scales = (void *)(state.x + columns);
     state.blocks = state.scales + groups;
@@ -172,7 +243,9 @@ static void encode(const struct feedback_problem *problem, float *scratch)
 
     for (int64_t first = (columns - 1) / MAX_BLOCK * MAX_BLOCK; first >= 0; first -= MAX_BLOCK) {
         struct range span = {first, MIN(first + MAX_BLOCK, columns)};
-        if (state.grid.affine)
+        if (state.grid.lattice)
+            round_span(&state, LATTICE, span);
+        else if (state.grid.affine)
             round_span(&state, AFFINE, span);
         else if (state.grid.has_table)
             round_span(&state, TABLE, span);

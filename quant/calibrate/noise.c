@@ -117,7 +117,7 @@ static bool compare_types(struct noise *noise, const struct view *view, struct s
                        err);
     }
     for (enum type type = 0; ok && type < TYPE_COUNT; type++) {
-        if (!type_is_encodable(type) || type_is_float(type) || columns % type_traits[type].block)
+        if (!type_is_general(type) || columns % type_traits[type].block)
             continue;
         uint8_t *bytes = (uint8_t *)(values + count * columns);
         solver_for(noise->isa)->encode(type, values, count, columns, sample->importance, bytes);

@@ -1,7 +1,5 @@
 #include "quant/calibrate/solve.h"
 
-#include "common/half.h"
-
 #include <omp.h>
 #include <stdlib.h>
 
@@ -30,7 +28,8 @@ static bool solve_panel(const struct matrix_problem *problem, int64_t panel, str
     unit.first += first;
     unit.count = MIN(unit.count - first, 1 << kernels->shift);
     const float *rows = unit_load(&unit, &workspace->stored, err)
-                            ? unit_decode(&unit, &workspace->strip, 0, unit.count, F16_MAX, "a quantized type", err)
+                            ? unit_decode(&unit, &workspace->strip, 0, unit.count,
+                                          type_largest_weight(problem->target->type), "its quantized type", err)
                             : NULL;
     if (!rows || !buffer_reserve(&workspace->work, type_bytes(TYPE_F32, (1 + FEEDBACK_SCRATCH_PANELS) * size), err))
         return false;

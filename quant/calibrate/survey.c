@@ -156,9 +156,10 @@ static bool score_probes(struct survey *survey, const int32_t *tokens, double kl
 static void assume_types(struct sensitivity *sensitivity)
 {
     static const float beside_q4_0[TYPE_COUNT] = {
-        [TYPE_Q2_K] = 13,      [TYPE_Q3_K] = 3.4F,  [TYPE_Q4_0] = 1,      [TYPE_IQ4_NL] = 0.87F,
-        [TYPE_IQ4_XS] = 0.89F, [TYPE_Q4_1] = 0.73F, [TYPE_Q4_K] = 0.75F,  [TYPE_Q5_0] = 0.24F,
-        [TYPE_Q5_1] = 0.17F,   [TYPE_Q5_K] = 0.19F, [TYPE_Q6_K] = 0.045F, [TYPE_Q8_0] = 0.004F};
+        [TYPE_IQ1_S] = 38,     [TYPE_IQ1_M] = 32,     [TYPE_IQ2_XXS] = 20,  [TYPE_IQ2_XS] = 15,  [TYPE_IQ2_S] = 11.5F,
+        [TYPE_IQ3_XXS] = 5.6F, [TYPE_IQ3_S] = 3.2F,   [TYPE_Q2_K] = 13,     [TYPE_Q3_K] = 3.4F,  [TYPE_Q4_0] = 1,
+        [TYPE_IQ4_NL] = 0.87F, [TYPE_IQ4_XS] = 0.89F, [TYPE_Q4_1] = 0.73F,  [TYPE_Q4_K] = 0.75F, [TYPE_Q5_0] = 0.24F,
+        [TYPE_Q5_1] = 0.17F,   [TYPE_Q5_K] = 0.19F,   [TYPE_Q6_K] = 0.045F, [TYPE_Q8_0] = 0.004F};
     sensitivity->measured = true;
     for (enum type type = 0; type < TYPE_COUNT; type++)
         sensitivity->kld[type] = beside_q4_0[type];

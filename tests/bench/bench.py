@@ -144,7 +144,7 @@ class Bench:
         floats, quantized = self.scratch / "floats.gguf", self.scratch / "quantized.gguf"
         their_convert = self.convert(folder, floats, judged)
 
-        for mix in self.options.types:
+        for mix in self.options.types or ["Q4_K_M"]:
             judged_mix = judged and mix == "Q4_K_M"
             theirs = self.quantize(floats, mix, [], judged_mix)
             command = [*self.ours("quantize"), folder, self.out, mix, self.threads]
@@ -248,7 +248,7 @@ def main():
         default=["standard", "folders", "depth", "deepseek", "families", "imatrices", *REAL_MODELS],
         help="these take hours in all, and run only when named: " + " ".join(CASES),
     )
-    parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
+    parser.add_argument("--types", nargs="+", help="in place of a case's own mixes")
     parser.add_argument("--isa", help="force our instruction set; the peers run as they were built")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3)

@@ -1,15 +1,17 @@
-"""Calibration's quality, speed and memory on real models, with the built-in text for us and for the peers alike."""
+"""Calibration and the low-bit types: quality, speed and memory, with the built-in text for us and the peers alike."""
 
 import re
 import shutil
 import sys
 
-from harness import DEFAULT_TEXT, WIKI, download, ingot, llm_compressor, run
+from harness import DEFAULT_TEXT, SAMPLE, TINY, WIKI, download, ingot, llm_compressor, run
 from kt_rounding import round_as_ktransformers
 from unseen_texts import unseen_texts
 
 MIXES = ["Q4_K_M", "Q4_0", "Q3_K_M", "Q2_K"]
 SIZES = ["Q4_K_M", "Q3_K_M"]
+LOW_BIT_MIXES = ["IQ3_XXS", "IQ2_M", "IQ2_XS"]
+LATTICES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 SCORED_CHUNKS = 8
 SHORT_CHUNKS = 32  # where a peer or the number of runs would take too long otherwise
 
@@ -79,7 +81,7 @@ class Calibrations:
         own = self.timed("ingot-imatrix", *self.bench.ours("imatrix"), *measuring, self.bench.out)
         self.bench.compare("imatrix speed over llama.cpp's", measure.seconds / own.seconds, low=2)
 
-        for mix in MIXES:
+        for mix in self.bench.options.types or MIXES:
             command = [self.bench.peer("llama.cpp", "quantize"), "--imatrix", imatrix, self.floats, theirs, mix]
             quantize = self.timed(f"llama.cpp quantize {mix}", *command, self.bench.threads)
             timing, baseline = self.calibrate(mix, chunks, ours, mix), self.stock_klds(theirs)
@@ -87,10 +89,54 @@ class Calibrations:
             self.bench.compare(f"{self.name} {mix} speed over the peer's three steps", pipeline / timing.seconds, low=1)
             self.bench.compare(f"{self.name} {mix} memory, MB", timing.megabytes, high=2000)
             self.compare(mix, self.stock_klds(ours), baseline, 0.65 if self.is_moe else 0.5)
-            if mix in SIZES:
-                self.calibrate(f"at the size of {mix}", chunks, ours, "--target-size", theirs.stat().st_size)
-                self.bench.compare("share of the size", ours.stat().st_size / theirs.stat().st_size, low=0.99)
-                self.compare(f"size of {mix}", self.stock_klds(ours), baseline, 0.45 if self.is_moe else 0.4)
+
+    def prepare_floats(self, chunks):
+        """Returns an importance matrix for both quantizers."""
+        imatrix = self.folder / "imatrix.gguf"
+        ingot("convert", self.source, self.floats)
+        ingot("imatrix", "-m", self.floats, "-f", "default", "--chunks", chunks, "--no-ppl", "-o", imatrix)
+        return imatrix
+
+    def quantize_beside_peer(self, label, arguments, mix):
+        """Returns our file and the peer's."""
+        ours, theirs = self.folder / "ours.gguf", self.folder / "theirs.gguf"
+        command = [self.bench.peer("llama.cpp", "quantize"), *arguments, theirs, mix, self.bench.threads]
+        peer = self.timed(f"llama.cpp quantize {label}", *command)
+        own = self.timed(f"ingot-quantize {label}", *self.bench.ours("quantize"), "--force", *arguments, ours, mix)
+        self.bench.compare(f"{self.name} {label} speed over llama.cpp's", peer.seconds / own.seconds, low=10)
+        return ours, theirs
+
+    def sizes(self):
+        chunks, ours, theirs = self.default_chunks(), self.folder / "ours.gguf", self.folder / "theirs.gguf"
+        imatrix = self.prepare_floats(chunks)
+        for mix in self.bench.options.types or SIZES:
+            run(self.bench.peer("llama.cpp", "quantize"), "--imatrix", imatrix, self.floats, theirs, mix)
+            self.calibrate(f"at the size of {mix}", chunks, ours, "--target-size", theirs.stat().st_size)
+            self.bench.compare("share of the size", ours.stat().st_size / theirs.stat().st_size, low=0.99)
+            self.compare(f"size of {mix}", self.stock_klds(ours), self.stock_klds(theirs), 0.45 if self.is_moe else 0.4)
+
+    def lowbit(self):
+        chunks, mixes = self.default_chunks(), self.bench.options.types or LOW_BIT_MIXES
+        imatrix, fitted = self.prepare_floats(chunks), self.folder / "fitted"
+        self.calibrate(",".join(mixes), chunks, fitted, ",".join(mixes))
+        for mix in mixes:
+            ours, theirs = self.quantize_beside_peer(mix, ["--imatrix", imatrix, self.floats], mix)
+            baseline = self.stock_klds(theirs)
+            self.compare(f"{mix} with the imatrix", self.stock_klds(ours), baseline, 1)
+            self.compare(f"{mix} calibrated", self.stock_klds(*fitted.glob(f"*-{mix}.gguf")), baseline, 0.6)
+
+    def lattices(self):
+        """Every matrix but the head in one type; then the demo model, where start-up is most of the peer's time."""
+        imatrix = self.prepare_floats(SHORT_CHUNKS)
+        self.texts = {name: self.texts[name] for name in ["wiki", "code"]}
+        for name in LATTICES:
+            arguments = ["--imatrix", imatrix, "--output-tensor-type", "q8_0", "--tensor-type", f"blk={name}"]
+            ours, theirs = self.quantize_beside_peer(name, [*arguments, self.floats], "Q4_K_M")
+            self.compare(name, *self.own_klds("-m", ours, "-m", theirs), 1)
+        ingot("convert", "--force", TINY, self.floats)
+        ingot("imatrix", "--force", "-m", self.floats, "-f", SAMPLE, "--no-ppl", "-o", imatrix)
+        for mix in ["IQ1_S", "IQ2_M"]:
+            self.quantize_beside_peer(f"{mix} of the demo model", ["--imatrix", imatrix, self.floats], mix)
 
     def amx(self):
         ours, theirs = self.folder / "ours", self.folder / "theirs"
@@ -133,9 +179,9 @@ class Calibrations:
 CASES = {
     f"{part}-{name}": (name, part)
     for name in ["smollm2", "granite"]
-    for part in ["gguf", "amx", "w4a16", "ablation"]
+    for part in ["gguf", "sizes", "lowbit", "amx", "w4a16", "ablation"]
     if (name, part) != ("smollm2", "amx")
-}
+} | {"lattices": ("gpt2", "lattices")}
 
 
 def run_calibration_case(bench, case):

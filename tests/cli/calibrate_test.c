@@ -113,7 +113,7 @@ TEST(a_size_is_met_from_below_and_beats_the_named_mix)
     expect_ok(BRIEFLY " --json --target-bpw 3.5 --tensor-type attn_v=q8_0 $TINY pinned.gguf");
     assert_true(last_number("bits_per_weight") <= 3.5 && last_number("bits_per_weight") >= 3.465);
     assert_string_equal(last_tensor_text("blk.1.attn_v.weight", "type"), "Q8_0");
-    expect_refusal("the smallest types", BRIEFLY " --target-bpw 2 $TINY out.gguf");
+    expect_refusal("the smallest types", BRIEFLY " --target-bpw 1.5 $TINY out.gguf");
     expect(0, "fill only", BRIEFLY " --target-size 1GB $TINY large.gguf");
 }
 

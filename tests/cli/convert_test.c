@@ -32,7 +32,7 @@ TEST(usage)
     }
     expect(0, "Qwen3MoeForCausalLM", "ingot-convert --print-supported-models");
     expect_usage("--mmproj is not supported", "ingot-convert $TINY out.gguf --mmproj");
-    expect_usage("--outtype tq1_0 is not supported", "ingot-convert $TINY out.gguf --outtype tq1_0");
+    expect_usage("--outtype q4_0 is not supported", "ingot-convert $TINY out.gguf --outtype q4_0");
     expect_usage("'5X' is not a size", "ingot-convert $TINY out.gguf --split-max-size 5X");
     expect_usage("unknown instruction set", "ingot-convert $TINY out.gguf --isa mmx");
     expect(1, "cannot write the result", "ingot-inspect $TINY >/dev/full");

@@ -29,7 +29,8 @@ TEST(a_named_mix_and_its_spellings)
               planned);
     expect_key("ggml-model-Q4_K_M.gguf", "general.file_type", "15");
     expect_ok("ingot-quantize in.gguf copy.gguf COPY && cmp in.gguf copy.gguf");
-    expect_usage("'IQ2_M' is not a type that can be written", "ingot-quantize in.gguf out.gguf IQ2_M");
+    expect_usage("'IQ5_M' is not a type that can be written", "ingot-quantize in.gguf out.gguf IQ5_M");
+    expect_usage("IQ2_S in IQ2_M needs --imatrix", "ingot-quantize in.gguf out.gguf IQ2_M");
     expect_usage("Q2_K_S needs --imatrix", "ingot-quantize in.gguf out.gguf Q2_K_S");
 }
 

@@ -1,10 +1,12 @@
 """Quantized files against llama.cpp: block layouts, named mixes, importance matrices, splits and perplexity."""
 
 import re
+import shutil
 
 import gguf
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from cases import DELTA, GATED, V3
@@ -13,10 +15,12 @@ from harness import SAMPLE, SHARED, TINY, ingot, instruction_sets, logits, oracl
 from safetensors.numpy import load_file
 
 TYPES = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS".split()
+LOW_BIT_TYPES = "IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0".split()
 MIXES = (
-    "Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16"
+    "Q2_K Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M Q5_0 Q5_1 Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 "
+    "IQ3_S IQ3_M TQ1_0 TQ2_0 MXFP4_MOE"
 ).split()
-DECODED_ONLY = "IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0".split()
+IMATRIX_MIXES = "Q2_K_S IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ2_M IQ3_XXS IQ3_XS".split()
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4}
 WIDE_LATENT = {
@@ -99,12 +103,31 @@ def test_llama_cpp_runs_each_type_as_we_do(name, ids, tmp_path):
     assert_same_logits(tmp_path / "ours.gguf", ids)
 
 
-@pytest.mark.parametrize("name", DECODED_ONLY)
-def test_we_run_types_that_only_llama_cpp_writes(name, tiny, imatrix, ids, tmp_path):
-    theirs = tmp_path / "theirs.gguf"
-    oracle("quantize", "--imatrix", imatrix, "--tensor-type", f"attn_output={name}", tiny, theirs, "Q8_0", 2)
-    assert name in {tensor["type"] for tensor in ingot("inspect", theirs)["tensors"]}
-    assert_same_logits(theirs, ids)
+@pytest.mark.parametrize("name", LOW_BIT_TYPES)
+def test_llama_cpp_runs_each_low_bit_type_as_we_do(name, imatrix, ids, tmp_path):
+    ours = tmp_path / "ours.gguf"
+    plan = ingot("quantize", "--imatrix", imatrix, "--tensor-type", f"attn_output={name}", TINY, ours, "Q8_0")
+    assert name in {tensor["type"] for tensor in plan["tensors"]}
+    assert_same_logits(ours, ids)
+
+
+@pytest.mark.parametrize("options", [[], ["--calibrate", SAMPLE, "--chunks", 1, "-c", 64]], ids=["plain", "calibrated"])
+def test_extreme_weights_pass_llama_cpp_s_check_of_tensors(options, imatrix, tmp_path):
+    """Each expert matrix and attention matrix gets another type, and rows of zeros, tiny, huge and lone weights."""
+    shutil.copytree(TINY, tmp_path / "m")
+    for path in (tmp_path / "m").glob("*.safetensors"):
+        weights = safetensors.torch.load_file(path)
+        for matrix in (tensor for name, tensor in weights.items() if "_proj" in name):
+            matrix[:4] *= torch.tensor([0, 1e-30, 1e-6, 0])[:, None].to(matrix.dtype)
+            matrix[3, 5], matrix[4, :256] = -2000, 0.5
+        safetensors.torch.save_file(weights, path)
+    roles = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_up_exps", "ffn_down_exps"]
+    rules = [rf"--tensor-type=blk\.{i // 6}\.{roles[i % 6]}\.={name}" for i, name in enumerate(LOW_BIT_TYPES)]
+    rules = [word for rule in rules for word in rule.split("=", 1)]
+    plan = ingot("quantize", *(options or ["--imatrix", imatrix]), *rules, tmp_path / "m", tmp_path / "q.gguf", "Q8_0")
+    assert set(LOW_BIT_TYPES) <= {tensor["type"] for tensor in plan["tensors"]}
+    arguments = ["-m", tmp_path / "q.gguf", "-f", SAMPLE, "-c", 32, "--chunks", 1, "-t", 2, "--check-tensors"]
+    assert np.isfinite(float(re.search(r"Final estimate: PPL = (\S+)", oracle("perplexity", *arguments))[1]))
 
 
 def their_plan(*arguments):
@@ -122,7 +145,10 @@ def test_mixes_choose_llama_quantize_s_types(layout, tmp_path):
     with_imatrix = ["--imatrix", make_imatrix(model, tmp_path / "imatrix.gguf", "--chunks", 1, "-c", 32)]
 
     overrides = ["--output-tensor-type", "q5_0", "--tensor-type", r"blk\.1\.attn=q8_0", "--tensor-type", "attn=q3_k"]
-    cases = [(options, mix) for mix in MIXES for options in ([], with_imatrix) if options or mix != "Q2_K_S"]
+    cases = [(options, mix) for mix in MIXES for options in ([], with_imatrix)]
+    cases += [(with_imatrix, mix) for mix in IMATRIX_MIXES]
+    if layout in ["dense-shared-kv", "8-experts", "fused-qkv"]:  # llama-quantize has no fallback from Q1_0
+        cases += [([], "Q1_0")]
     cases += [(options, "Q4_K_M") for options in (overrides, ["--leave-output-tensor"])]
     cases += [
         (["--pure"], "Q4_0")

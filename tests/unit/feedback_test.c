@@ -116,7 +116,7 @@ TEST(the_factor_whitens_the_damped_moments)
     for (enum isa isa = 0; isa <= isa_best(); isa++) {
         struct bench bench = {isa, COLUMNS};
         gather(&bench, TOKENS);
-        make_factor(&bench, (struct runs){32, 16});
+        make_factor(&bench, (struct runs){32, 16, 1});
         const struct factor *factor = &bench.factor;
         for (int q = 0; q < COLUMNS; q += 3)
             for (int p = q; p < COLUMNS; p++) {
@@ -146,7 +146,7 @@ TEST(feedback_beats_plain_rounding_in_every_type)
         codec_for(ISA_PLAIN)->decode(type, encoded, COUNT_OF(decoded), decoded);
         double plain = output_error(MOST_COLUMNS);
         solve(&bench, (struct target){type});
-        assert_true(output_error(MOST_COLUMNS) < 0.35 * plain);
+        assert_true(output_error(MOST_COLUMNS) < 0.2 * plain);
     }
     close_bench(&bench);
 }
@@ -205,7 +205,7 @@ static double fit_misses(float signal, float noise)
     }
     struct bench bench = {isa_best(), COLUMNS, ROWS};
     gather(&bench, TOKENS - 40);
-    make_factor(&bench, (struct runs){32, 32});
+    make_factor(&bench, (struct runs){32, 32, 1});
     assert_true(drift_fit(&bench.moments, &bench.factor, bench.isa, &err));
     memset(decoded, 0, sizeof decoded);
     double whole = output_error(COLUMNS);

@@ -1,6 +1,7 @@
 /* The solver, for every type it encodes and on every instruction set. */
 #include "common/half.h"
 #include "formats/layout/codec.h"
+#include "quant/lattice.h"
 #include "quant/solver.h"
 #include "tests/support/testing.h"
 
@@ -13,9 +14,11 @@ static const struct {
     enum type type;
     double bound;
 } cases[] = {
-    {TYPE_Q8_0, 0.0050},   {TYPE_Q6_K, 0.0175}, {TYPE_Q5_1, 0.0350}, {TYPE_Q5_K, 0.0360},
-    {TYPE_Q5_0, 0.0410},   {TYPE_Q4_1, 0.0720}, {TYPE_Q4_K, 0.0725}, {TYPE_IQ4_NL, 0.0760},
-    {TYPE_IQ4_XS, 0.0770}, {TYPE_Q4_0, 0.0840}, {TYPE_Q3_K, 0.1500}, {TYPE_Q2_K, 0.2800},
+    {TYPE_Q8_0, 0.0050},  {TYPE_Q6_K, 0.0175},  {TYPE_Q5_1, 0.0350},   {TYPE_Q5_K, 0.0360},   {TYPE_Q5_0, 0.0410},
+    {TYPE_Q4_1, 0.0720},  {TYPE_Q4_K, 0.0725},  {TYPE_IQ4_NL, 0.0760}, {TYPE_IQ4_XS, 0.0770}, {TYPE_Q4_0, 0.0840},
+    {TYPE_Q3_K, 0.1500},  {TYPE_Q2_K, 0.2800},  {TYPE_IQ3_S, 0.16},    {TYPE_IQ3_XXS, 0.21},  {TYPE_IQ2_S, 0.27},
+    {TYPE_IQ2_XS, 0.305}, {TYPE_IQ2_XXS, 0.35}, {TYPE_IQ1_M, 0.43},    {TYPE_IQ1_S, 0.48},    {TYPE_MXFP4, 0.12},
+    {TYPE_Q2_0, 0.37},    {TYPE_TQ2_0, 0.45},   {TYPE_TQ1_0, 0.45},    {TYPE_Q1_0, 0.65},
 };
 
 static float weights[COUNT], decoded[COUNT], importance[COLUMNS];
@@ -88,7 +91,7 @@ TEST(importance_lowers_the_weighted_error)
         round_trip(cases[c].type, uniform);
         double before = weighted_error();
         round_trip(cases[c].type, measured);
-        assert_true(weighted_error() < 0.85 * before);
+        assert_true(weighted_error() < (type_is_general(cases[c].type) ? 0.85 : 1) * before);
     }
 }
 
@@ -105,7 +108,9 @@ TEST(awkward_rows_give_finite_and_sensible_blocks)
                 norm += pow(x[i], 2) / COLUMNS;
             }
             bool constant = row < 7; /* weights below F16's range may be lost; nothing else may */
-            if (!(sqrt(error) <= (constant ? 0.02 : 0.45) * sqrt(norm) + 2e-7 * (norm > 0)))
+            bool is_fine = type_is_general(cases[c / 2].type) && !lattice_of(cases[c / 2].type);
+            double share = !is_fine ? 1.5 : constant ? 0.02 : 0.45;
+            if (!(sqrt(error) <= share * sqrt(norm) + (share < 0.5 ? 2e-7 : 2e-5) * (norm > 0)))
                 fail_msg("%s, row %d: error %g in %g", type_name(cases[c / 2].type), row, sqrt(error), sqrt(norm));
         }
     }
@@ -126,6 +131,80 @@ TEST(bytes_are_the_same_on_every_target_and_in_any_batch)
             assert_memory_equal(other, encoded, type_bytes(type, COUNT));
             assert_int_equal(other[type_bytes(type, COUNT)], 0xA5);
         }
+    }
+}
+
+TEST(weights_that_a_small_grid_holds_are_kept_exactly)
+{
+    static const struct {
+        enum type type;
+        int count;
+        float levels[8];
+    } grids[] = {
+        {TYPE_TQ1_0, 3, {-1, 0, 1}},
+        {TYPE_TQ2_0, 3, {-1, 0, 1}},
+        {TYPE_Q2_0, 3, {-1, 0, 1}},
+        {TYPE_Q1_0, 2, {-1, 1}},
+        {TYPE_MXFP4, 8, {-6, -3, -1.5F, 0, 0.5F, 1, 2, 4}},
+        {TYPE_NVFP4, 5, {-6, 6, -6, 6, 1.5F}},
+    };
+    uint64_t seed = 2;
+    fill_normal(1);
+    for (size_t c = 0; c < 2 * COUNT_OF(grids); c++) {
+        float scale = grids[c / 2].type == TYPE_MXFP4 ? 0x1p-7F : 0x1.6p-5F;
+        for (int i = 0; i < COUNT; i++)
+            weights[i] = scale * grids[c / 2].levels[random_bits(&seed) % grids[c / 2].count];
+        round_trip(grids[c / 2].type, c % 2 ? measured : uniform);
+        assert_true(relative_error(decoded, weights, COUNT) == 0);
+    }
+}
+
+TEST(nvfp4_is_good_within_its_range_and_finite_outside)
+{
+    fill_normal(0.5F);
+    round_trip(TYPE_NVFP4, uniform);
+    assert_true(relative_error(decoded, weights, COUNT) < 0.086);
+    fill_awkward();
+    round_trip(TYPE_NVFP4, measured);
+    assert_true(relative_error(decoded, weights, COUNT) < 1);
+    for (int64_t i = 0; i < type_bytes(TYPE_NVFP4, COUNT); i++)
+        assert_true(i % 36 >= 4 || encoded[i] < 0x7F);
+}
+
+/* Of the run at `first`, with the signs that it was given. */
+static double entry_error(const struct lattice *lattice, unsigned entry, double step, int first)
+{
+    int bits = lattice->length == RUN ? 2 : 3;
+    double sum = 0;
+    for (int j = 0; j < lattice->length; j++) {
+        double value = copysign(step * lattice->magnitudes[entry >> bits * j & ((1U << bits) - 1)], decoded[first + j]);
+        sum += pow(value - weights[first + j], 2);
+    }
+    return sum;
+}
+
+/* The solver counts large weights more, and `d` moves a little after its search. */
+TEST(no_codebook_entry_is_much_nearer_than_the_one_chosen)
+{
+    static const enum type types[] = {TYPE_IQ2_XXS, TYPE_IQ2_XS, TYPE_IQ2_S, TYPE_IQ3_XXS, TYPE_IQ3_S};
+    fill_normal(1);
+    for (size_t c = 0; c < COUNT_OF(types); c++) {
+        const struct lattice *lattice = lattice_of(types[c]);
+        uint8_t codes[COLUMNS];
+        float steps[COLUMNS / 16];
+        double found = 0, least = 0;
+        round_trip(types[c], uniform);
+        codec_for(ISA_PLAIN)->unpack(types[c], encoded, COLUMNS, codes, steps, NULL);
+        for (int first = 0; first < COLUMNS; first += lattice->length) {
+            double best = INFINITY;
+            for (int i = 0; i < lattice->size; i++)
+                best = fmin(best, entry_error(lattice, lattice->codebook[i], steps[first / type_traits[types[c]].group],
+                                              first));
+            least += best;
+        }
+        for (int i = 0; i < COLUMNS; i++)
+            found += pow(decoded[i] - weights[i], 2);
+        assert_true(found >= 0.999 * least && found < 1.05 * least);
     }
 }
 
@@ -193,6 +272,9 @@ int main(void)
         cmocka_unit_test(importance_lowers_the_weighted_error),
         cmocka_unit_test(awkward_rows_give_finite_and_sensible_blocks),
         cmocka_unit_test(bytes_are_the_same_on_every_target_and_in_any_batch),
+        cmocka_unit_test(weights_that_a_small_grid_holds_are_kept_exactly),
+        cmocka_unit_test(nvfp4_is_good_within_its_range_and_finite_outside),
+        cmocka_unit_test(no_codebook_entry_is_much_nearer_than_the_one_chosen),
         cmocka_unit_test(q8_0_never_uses_the_code_without_a_negative),
         cmocka_unit_test(a_step_for_each_row),
     };

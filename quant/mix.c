@@ -45,7 +45,7 @@ const struct mix mixes[] = {
     {"Q5_K_M|Q5_K", 17, TYPE_Q5_K,    TYPE_Q6_K, {WIDE_KV, {TO_V | TO_DOWN, PICKED, TYPE_Q6_K}}},
     {"Q6_K",        18, TYPE_Q6_K,    TYPE_Q6_K, {WIDE_KV}},
     {"Q8_0",         7, TYPE_Q8_0,    TYPE_Q8_0},
-    {"MXFP4_MOE",   38, TYPE_Q8_0,    TYPE_Q8_0, {{TO_STACKS, ALWAYS, TYPE_MXFP4}}},
+    {"MXFP4_MOE",   38, TYPE_MXFP4,   TYPE_Q8_0, {{TO_STACKS, ALWAYS, TYPE_MXFP4}, {TO_ANY, ALWAYS, TYPE_Q8_0}}},
     {"Q1_0",        40, TYPE_Q1_0,    TYPE_Q6_K, {WIDE_KV}},
     {"TQ1_0",       36, TYPE_TQ1_0,   TYPE_Q6_K, {WIDE_KV, {TO_EMBEDDING, ALWAYS, TYPE_Q4_K}}},
     {"TQ2_0",       37, TYPE_TQ2_0,   TYPE_Q6_K, {WIDE_KV, {TO_EMBEDDING, ALWAYS, TYPE_Q4_K}}},
@@ -106,7 +106,7 @@ static int classes_of(const struct tensor *tensor)
         [T_EXP_DOWN] = TO_DOWN,
         [T_SHARED_DOWN] = TO_DOWN,
     };
-    return classes[tensor->role] | (tensor->shape.dims[2] > 1 ? TO_STACKS : 0);
+    return TO_ANY | classes[tensor->role] | (tensor->shape.dims[2] > 1 ? TO_STACKS : 0);
 }
 
 static int downs_before(const struct model *model, const struct tensor *tensor)

@@ -14,6 +14,7 @@ enum mix_class {
     TO_GATE_UP = 32,
     TO_DOWN = 64,
     TO_STACKS = 128, /* experts, and latent attention's matrices for each head */
+    TO_ANY = 256,
 };
 
 enum mix_condition {

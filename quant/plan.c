@@ -6,8 +6,7 @@
 
 #define QUANTIZATION_VERSION 2
 
-/* The file types that no mix has. */
-#define FILE_TYPE_MXFP4 38
+/* No mix has it. */
 #define FILE_TYPE_NVFP4 39
 
 /* Factors that copied blocks leave out go into a tensor of their own. */
@@ -69,7 +68,7 @@ static int main_file_type(const struct plan *plan)
     for (const struct mix *mix = mixes; mix->names; mix++)
         if (mix->base == most)
             return mix->file_type;
-    return most == TYPE_MXFP4 ? FILE_TYPE_MXFP4 : most == TYPE_NVFP4 ? FILE_TYPE_NVFP4 : -1;
+    return most == TYPE_NVFP4 ? FILE_TYPE_NVFP4 : -1;
 }
 
 /* A copied GGUF keeps its label. */

@@ -86,13 +86,13 @@ static void encode(enum type type, const float *weights, int64_t rows, int64_t c
 {
     const struct grid grid = grid_for(type, importance.trusted);
     int64_t row_bytes = type_bytes(type, columns);
+    struct solution solution = {0};
     struct lattice_grid lattice;
     if (grid.lattice)
         lattice_grid_open(&lattice, grid.lattice);
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += MAX_BLOCK) {
             vfloat x[MAX_BLOCK], w[MAX_BLOCK];
-            struct solution solution;
             int count = (int)MIN(MAX_BLOCK, columns - column);
             load_columns(weights + row * columns + column, rows - row, columns, count, x);
             weigh_columns(x, importance.values, column, count, grid.search.emphasis, w);

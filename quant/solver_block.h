@@ -100,7 +100,7 @@ INLINE void pack_block(enum type type, const vfloat (*d)[2], int64_t rows, uint8
     v_store_f16(halves[0], d[0][0]);
     v_store_f16(halves[1], d[0][1]);
     for (int row = 0; row < rows; row++, codes += MAX_BLOCK, out += row_bytes) {
-        float steps[4];
+        float steps[4] = {0};
         for (int g = 0; type_is_fp4(type) && g < type_traits[type].block / type_traits[type].group; g++)
             steps[g] = d[g][0][row];
         if (type_is_fp4(type))

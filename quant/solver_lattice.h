@@ -73,7 +73,8 @@ static vuint cheapest_entry(const struct lattice_index *index, const vuint *firs
 INLINE vuint nearest_entry(const struct lattice_grid *grid, int length, const vfloat *t, const vfloat *w)
 {
     const int bits = symbol_bits(length), symbols = symbol_count(length);
-    const float most = (float)((1 << (32 - bits * length)) / length - 1), spacing = grid->levels[1] - grid->levels[0];
+    const int most = (1 << (32 - bits * length)) / length - 1;
+    const float spacing = grid->levels[1] - grid->levels[0];
     vuint costs[RUN][8], halves[2][MAX_HALVES], pairs[2][9];
     vfloat total = w[0];
     for (int j = 1; j < length; j++)
@@ -90,7 +91,7 @@ INLINE vuint nearest_entry(const struct lattice_grid *grid, int length, const vf
         }
         UNROLL
         for (int m = 0; m < symbols; m++)
-            costs[j][m] = (vuint)v_int(v_min((errors[m] - least) * weight, v_all(most))) << bits * length |
+            costs[j][m] = (vuint)v_int(v_min((errors[m] - least) * weight, v_all((float)most))) << bits * length |
                           (uint32_t)m << bits * j;
     }
     for (int half = 0; half < 2; half++) {

@@ -33,7 +33,7 @@ static struct blend blend_of(struct factor_request request, int64_t columns)
     return (struct blend){
         request,
         own > 0 ? (float)(own / tokens / request.moments->mean_diagonal) : 0,
-        prior > 0 ? (float)(prior / tokens / request.prior->mean_diagonal) : 0,
+        request.prior && prior > 0 ? (float)(prior / tokens / request.prior->mean_diagonal) : 0,
         (float)(DAMPING + SPARSE_DAMPING * (double)columns / tokens),
         (float)(FLOOR + SPARSE_FLOOR / tokens),
     };
@@ -176,12 +176,13 @@ bool factor_make(struct factor *factor, enum isa isa, struct factor_request requ
     factor->diagonal = alloc_resized(factor->diagonal, (size_t)columns, sizeof *factor->diagonal);
     factor->unit = blend.own;
     order_columns(factor, &blend);
-    for (int retry = 0; retry < MAX_RETRIES; retry++, blend.damping *= 8) {
+    for (int retry = 0; retry < MAX_RETRIES; retry++) {
         if (!panels_reserve(&factor->triangle, &factor->memory, isa, size, size, err))
             return false;
         fill(factor, &blend);
         if (eliminate(factor->triangle, panel_kernels_for(isa)))
             return true;
+        blend.damping *= 8;
     }
     return fail(err, "the moments of its inputs cannot be factored; the model is broken");
 }

@@ -177,7 +177,7 @@ static void put_blocks(const struct rounding_state *state, int v, int64_t column
 {
     const struct grid *grid = &state->grid;
     int size = grid->group * grid->groups, run = grid->lattice ? RUN : 1;
-    struct solution solution;
+    struct solution solution = {0};
     for (int i = 0; i < count / run; i++)
         solution.codes[i] = (vint)state->codes[column / run + i][v];
     for (int i = 0; i < count / size; i++)

@@ -150,9 +150,8 @@ def test_mixes_choose_llama_quantize_s_types(layout, tmp_path):
     if layout in ["dense-shared-kv", "8-experts", "fused-qkv"]:  # llama-quantize has no fallback from Q1_0
         cases += [([], "Q1_0")]
     cases += [(options, "Q4_K_M") for options in (overrides, ["--leave-output-tensor"])]
-    cases += [
-        (["--pure"], "Q4_0")
-    ]  # under --pure, llama-quantize has no fallback for a row that a block does not divide
+    # Under --pure, llama-quantize has no fallback for a row that a block does not divide.
+    cases += [(["--pure"], "Q4_0"), (["--pure"], "MXFP4_MOE")]
     cases += [(["--token-embedding-type", "q4_1", "--output-tensor-type", "q8_0"], "15")]
     for options, mix in cases:
         ours = [(t["name"], t["type"]) for t in ingot("quantize", "--dry-run", *options, model, mix)["tensors"]]

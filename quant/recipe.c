@@ -89,7 +89,7 @@ static enum type for_kt(enum type type, int64_t columns)
     if (columns % MAX_BLOCK)
         return bits <= 4 ? TYPE_Q4_0 : TYPE_Q5_0;
     if (bytes <= type_traits[TYPE_Q3_K].bytes)
-        return fitted == TYPE_IQ1_M ? TYPE_IQ2_XXS : bytes <= type_traits[TYPE_Q2_K].bytes ? TYPE_Q2_K : TYPE_Q3_K;
+        return bytes <= type_traits[TYPE_Q2_K].bytes ? TYPE_Q2_K : TYPE_Q3_K;
     return bits <= 4 ? TYPE_Q4_K : TYPE_Q5_K;
 }
 

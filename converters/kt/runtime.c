@@ -32,10 +32,10 @@ bool kt_check_model(const struct model *model, struct error *err)
            fail(err, "kt-kernel computes experts with plain SiLU and no bias, which %s does not", model->arch->name);
 }
 
-/* It has a kernel for IQ4_XS too, but that one's results are 5% off. */
+/* It has kernels for IQ4_XS and IQ2_XXS too, but their results are 5% and 85% off. */
 bool kt_runs_type(enum type type)
 {
-    return choices_have("F32|F16|BF16|Q4_0|Q5_0|Q8_0|Q2_K|Q3_K|Q4_K|Q5_K|Q6_K|IQ2_XXS|IQ1_S", span_of(type_name(type)));
+    return choices_have("F32|F16|BF16|Q4_0|Q5_0|Q8_0|Q2_K|Q3_K|Q4_K|Q5_K|Q6_K|IQ1_S", span_of(type_name(type)));
 }
 
 bool kt_prepare_gguf(struct model *model, int pools, const struct reporter *reporter, struct error *err)

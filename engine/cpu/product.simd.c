@@ -28,7 +28,7 @@ union scratch {
 static bool uses_pairs(enum type type, int64_t columns)
 {
 #ifdef SIMD_BF16
-    return type_traits[type].rounding == ROUND_BF16 && columns % 2 == 0;
+    return type == TYPE_BF16 && columns % 2 == 0;
 #else
     (void)type, (void)columns;
     return false;
@@ -90,7 +90,7 @@ static void round_row(enum type type, const float *row, int64_t columns, void *r
             round_int8((struct int8_shape){32, shape.span, .wide = shape.wide}, type_traits[type].rounding, centre, row,
                        columns, rounded);
     } else if (uses_pairs(type, columns)) {
-        CODEC.narrow(TYPE_BF16, row, columns, rounded);
+        CODEC.narrow(type, row, columns, rounded);
     } else {
         uint16_t halves[MAX_BLOCK];
         enum type half = type_traits[type].rounding == ROUND_F16 ? TYPE_F16 : TYPE_BF16;
@@ -131,32 +131,15 @@ INLINE void store_tile(struct matrix out, int64_t token, int64_t row, int tokens
     }
 }
 
-/* With inputs in BF16, packed weights are rounded to it too, as Marlin's kernels round them. */
-static void read_weights(const struct block_product *product, const uint8_t *stored, int64_t count, bool pairs,
-                         float *to)
-{
-    enum type type = product->type;
-    uint16_t halves[2 * FLOAT_DEPTH];
-    if (product->rounded && type_is_quantized(type)) {
-        for (int64_t at = 0; at < count; at += FLOAT_DEPTH) {
-            CODEC.decode(type, stored + type_bytes(type, at), MIN(FLOAT_DEPTH, count - at), to);
-            CODEC.narrow(TYPE_BF16, to, MIN(FLOAT_DEPTH, count - at), halves + at);
-        }
-        stored = (const uint8_t *)halves;
-        type = TYPE_BF16;
-    }
-    if (pairs)
-        memcpy(to, stored, (size_t)type_bytes(TYPE_BF16, count));
-    else
-        CODEC.decode(type, stored, count, to);
-}
-
 static void pack_float(const struct block_product *product, int64_t column, int64_t count, bool pairs,
                        union scratch *scratch)
 {
     for (int64_t row = 0; row < round_up(product->out.columns, FLOAT_PANEL); row += LANES) {
         for (int lane = 0; lane < LANES; lane++)
-            read_weights(product, weights_at(product, row + lane, column), count, pairs, scratch->decoded[lane]);
+            if (pairs)
+                memcpy(scratch->decoded[lane], weights_at(product, row + lane, column), 2 * (size_t)count);
+            else
+                CODEC.decode(product->type, weights_at(product, row + lane, column), count, scratch->decoded[lane]);
         gather_lanes(scratch->decoded, sizeof scratch->decoded[0], LANES, pairs ? count / 2 : count,
                      &scratch->panels[row / FLOAT_PANEL][0][row % FLOAT_PANEL / LANES], FLOAT_VECTORS);
     }

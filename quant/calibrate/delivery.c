@@ -1,5 +1,6 @@
 #include "quant/calibrate/delivery.h"
 
+#include "formats/layout/codec.h"
 #include "formats/model/derive.h"
 #include "formats/model/reshape.h"
 
@@ -66,6 +67,26 @@ const int32_t *delivery_sources(struct delivery *delivery, int64_t number)
     return sources;
 }
 
+/* Inputs of 16 bits meet weights of 16 bits twice as fast as they meet groups of integers. */
+static bool narrow_groups(struct delivery *delivery, struct view *view, struct error *err)
+{
+    const struct codec *codec = codec_for(delivery->job->isa);
+    int64_t count = view->rows * view->columns;
+    uint16_t *halves = arena_keep(&delivery->arena, alloc_scratch(type_bytes(TYPE_BF16, count), err));
+    if (!halves)
+        return false;
+#pragma omp parallel for
+    for (int64_t at = 0; at < count; at += MAX_BLOCK) {
+        float values[MAX_BLOCK];
+        codec->decode(view->type, (const uint8_t *)view->memory + type_bytes(view->type, at),
+                      MIN(MAX_BLOCK, count - at), values);
+        codec->narrow(TYPE_BF16, values, MIN(MAX_BLOCK, count - at), halves + at);
+    }
+    view->type = TYPE_BF16;
+    view->memory = halves;
+    return true;
+}
+
 bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int64_t number,
                     const struct factor *factor, struct correction correction, struct error *err)
 {
@@ -86,7 +107,8 @@ bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int
     job.piece_count = 1;
     job.first_piece = number;
     job.reporter = &(struct reporter){0};
-    return stream_run(&job, err);
+    return stream_run(&job, err) && (result.type != TYPE_GROUP_I8 ||
+                                     narrow_groups(delivery, &delivery->solved[delivery->solved_count - 1].view, err));
 }
 
 const struct view *delivery_find(struct delivery *delivery, const struct tensor *tensor, int index)

@@ -30,8 +30,7 @@ TEST(every_checkpoint_type_runs_from_its_own_files)
         assert_true(worst > cases[i].least && worst < cases[i].most);
         assert_string_equal(last_tensor_text("blk.1.attn_k.weight", "type"), cases[i].type);
         assert_string_equal(last_tensor_text("blk.1.ffn_gate_inp.weight", "type"), "BF16");
-        expect_ok("ingot-perplexity --json -m m --reference $TINY " SHORT);
-        assert_true(last_number("kld_median") < 4 * worst * worst); /* one changed route can rule the mean */
+        expect_ok("ingot-perplexity -m m --reference $TINY --max-kld %g " SHORT, 4 * worst * worst);
         for (enum isa isa = 0; isa < isa_best(); isa++)
             expect_ok("ingot-quantize --force --isa %s -t %d $TINY again %s && diff -r m again", isa_name(isa), 1 + isa,
                       cases[i].arguments);

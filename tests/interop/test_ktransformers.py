@@ -121,11 +121,13 @@ def test_kt_kernel_runs_the_avx2_formats(method, options, pools, kernels, tolera
     assert error_from_exact(experts, recorded) < (0.06 if method == "FP8" else 0.2)
 
 
-@pytest.mark.parametrize("mix", ["Q2_K", "Q4_K_M", "IQ4_NL", "Q4_0", "Q5_1", "Q8_0"])
+@pytest.mark.parametrize("mix", ["Q2_K", "Q4_K_M", "IQ4_NL", "Q4_0", "Q5_1", "Q8_0", "IQ1_S", "IQ2_XXS", "IQ2_M"])
 def test_kt_kernel_runs_our_gguf(mix, tmp_path):
     base, gguf = tmp_path / "base", tmp_path / "model.gguf"
     experts = mixtral(base, 256, 512, 4).model.layers[1].mlp.experts
-    ingot("quantize", "--runtime", "ktransformers", base, gguf, mix)
+    is_lattice = mix.startswith(("IQ1", "IQ2"))
+    options = ["--calibrate", "default", "--chunks", 2, "-c", 64, "--no-drift"] * is_lattice
+    ingot("quantize", *options, "--runtime", "ktransformers", base, gguf, mix)
     recorded = kt_layer(gguf, "LLAMAFILE", 2, 256, 512, tmp_path / "layer.safetensors")
     assert_same_layer(gguf, b"", recorded, 1e-2)
-    assert error_from_exact(experts, recorded) < 0.5
+    assert error_from_exact(experts, recorded) < (0.9 if is_lattice else 0.5)

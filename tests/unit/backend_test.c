@@ -54,8 +54,6 @@ static void plain_product(const struct product *product, struct matrix input, en
     const struct view *view = product->weights;
     struct matrix weights = dense(view->rows, view->columns, 0), row = dense(1, view->columns, 0);
     codec_for(ISA_PLAIN)->decode(view->type, view->memory, view->rows * view->columns, weights.data);
-    if (rounding == ROUND_BF16)
-        round_as_runtime(rounding, weights.data, view->rows * view->columns);
     for (int64_t t = 0; t < product->out.rows; t++) {
         memcpy(row.data, matrix_row(input, product->inputs[t]), (size_t)row.columns * sizeof(float));
         round_as_runtime(rounding, row.data, row.columns);

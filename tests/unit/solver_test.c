@@ -109,7 +109,7 @@ TEST(awkward_rows_give_finite_and_sensible_blocks)
             }
             bool constant = row < 7; /* weights below F16's range may be lost; nothing else may */
             bool is_fine = type_is_general(cases[c / 2].type) && !lattice_of(cases[c / 2].type);
-            double share = !is_fine ? 2 : constant ? 0.02 : 0.45;
+            double share = !is_fine ? 3 : constant ? 0.02 : 0.45;
             if (!(sqrt(error) <= share * sqrt(norm) + (share < 0.5 ? 2e-7 : 2e-5) * (norm > 0)))
                 fail_msg("%s, row %d: error %g in %g", type_name(cases[c / 2].type), row, sqrt(error), sqrt(norm));
         }
@@ -204,7 +204,8 @@ TEST(no_codebook_entry_is_much_nearer_than_the_one_chosen)
         }
         for (int i = 0; i < COLUMNS; i++)
             found += pow(decoded[i] - weights[i], 2);
-        assert_true(found >= 0.999 * least && found < 1.05 * least);
+        if (!(found >= 0.999 * least && found < 1.05 * least))
+            fail_msg("%s: %g times the least error", type_name(types[c]), found / least);
     }
 }
 

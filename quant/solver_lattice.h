@@ -224,7 +224,7 @@ static vfloat guess_step(const struct lattice *lattice, const vfloat *x, const v
     return v_sqrt(squares / total) * (1 / lattice->typical_level);
 }
 
-/* `d` for a block, so that its largest group has scales to try on either side. */
+/* The `d` that the search of a block assumes. */
 static vfloat fit_lattice_block(const struct lattice *lattice, const vfloat *x, const vfloat *w, int group)
 {
     vfloat largest = v_all(0);

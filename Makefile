@@ -2,9 +2,9 @@
 
 BUILD ?= build
 CFLAGS ?= -O3 -g
-PACKAGES := jansson libpcre2-8 libxxhash yaml-0.1
+PACKAGES := jansson libpcre2-8 libxxhash yaml-0.1 zlib libcrypto
 DEBIAN_PACKAGES := build-essential pkg-config libjansson-dev libpcre2-dev libxxhash-dev libyaml-dev \
-                   libcmocka-dev $(DEBIAN_EXTRA)
+                   zlib1g-dev libssl-dev libcmocka-dev $(DEBIAN_EXTRA)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
             -Wno-missing-field-initializers -Wno-psabi

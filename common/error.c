@@ -17,6 +17,7 @@ void error_set(struct error *err, bool usage, const char *format, ...)
     va_list args;
     va_start(args, format);
     err->usage = usage;
+    err->transient = false;
     err->text[0] = '\0';
     append(err, format, args);
     va_end(args);

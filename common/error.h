@@ -6,6 +6,7 @@
 
 struct error {
     bool usage;       /* the command line is at fault, not a file */
+    bool transient;   /* a device failed, so the same job may succeed later */
     char text[32768]; /* room to list every shard of a large model */
 };
 
@@ -18,6 +19,7 @@ void error_append(struct error *err, const char *format, ...) PRINTF(2, 3);
 /* Each is false, so that a failure is one statement: `return fail(err, ...)`. */
 #define fail(err, ...) (error_set(err, false, __VA_ARGS__), false)
 #define fail_usage(err, ...) (error_set(err, true, __VA_ARGS__), false)
+#define fail_device(err, ...) (error_set(err, false, __VA_ARGS__), (err)->transient = true, false)
 #define fail_in(err, ...) (error_prefix(err, __VA_ARGS__), false)
 
 /* The outcome of a parallel loop. It keeps the failure of the lowest task, so that the message does not depend on

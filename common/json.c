@@ -57,6 +57,8 @@ json_t *json_parse(struct span text, size_t flags, struct error *err)
         return value;
     if (value)
         error_set(err, false, "is not a JSON object");
+    else if (!utf8_valid(text) || memchr(text.data, 0, MIN(text.size, 2)))
+        error_set(err, false, "is in another encoding, or damaged; save it as UTF-8");
     else
         error_set(err, false, "invalid JSON at line %d: %s", why.line, why.text);
     json_decref(value);

@@ -25,14 +25,19 @@ void *alloc_resized(void *memory, size_t count, size_t size)
     return checked(reallocarray(memory, MAX(count, 1), size));
 }
 
-char *alloc_printf(const char *format, ...)
+char *alloc_vprintf(const char *format, va_list args)
 {
     char *text = NULL;
+    return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
+char *alloc_printf(const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = alloc_vprintf(format, args);
     va_end(args);
-    return checked(length < 0 ? NULL : text);
+    return text;
 }
 
 void *array_grow(void *items, size_t count, size_t size)

@@ -4,10 +4,13 @@
 
 #include "common/error.h"
 
+#include <stdarg.h>
+
 /* These end the process when memory runs out. Release their results with free(). */
 void *alloc_zeroed(size_t count, size_t size) __attribute__((returns_nonnull));
 void *alloc_resized(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 char *alloc_printf(const char *format, ...) PRINTF(1, 2) __attribute__((returns_nonnull));
+char *alloc_vprintf(const char *format, va_list args) PRINTF(1, 0) __attribute__((returns_nonnull));
 
 /* Makes room for item number `count` in an array that has only ever grown one item at a time. */
 void *array_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));

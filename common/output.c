@@ -1,5 +1,6 @@
 #include "common/output.h"
 
+#include "common/digest.h"
 #include "common/memory.h"
 
 #include <errno.h>
@@ -7,20 +8,20 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define WRITEBACK_STEP (16 * MIB)
 
-void output_add(struct output *output, const char *path, int64_t size)
+void output_add(struct output *output, const char *path, struct text start, int64_t size)
 {
     APPEND(output->files, output->count,
            (struct output_file){
                .path = alloc_printf("%s", path),
                .partial_path = alloc_printf("%s.partial", path),
                .size = size,
-               .fd = -1,
+               .start = start,
            });
 }
 
@@ -39,7 +40,7 @@ bool output_make_folder(const char *path, bool *made, struct error *err)
     return *made || path_is_folder(path) || fail(err, "%s: cannot create the folder: %s", path, strerror(cause));
 }
 
-static bool check_not_input(const char *path, const struct file_set *inputs, struct error *err)
+bool output_check_not_input(const char *path, const struct file_set *inputs, struct error *err)
 {
     for (int i = 0; i < inputs->count; i++)
         if (path_same_file(path, inputs->files[i]->path))
@@ -55,81 +56,81 @@ static bool check_free(const char *path, bool replace, struct error *err)
     return replace || !path_exists(path) || fail(err, "%s: already exists; pass --force to replace it", path);
 }
 
-/* A partial file that nobody holds locked was left by a killed run, and is taken over. */
-static bool create_partial(struct output_file *file, struct error *err)
+/* Partial files have their room already. A file system that states no size is left to fail when it is full. */
+static bool check_room(const struct output *output, struct error *err)
 {
-    int fd = open(file->partial_path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return fail(err, "%s: cannot create: %s", file->partial_path, strerror(errno));
-
-    struct stat opened, named;
-    bool busy = (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) || fstat(fd, &opened) != 0 ||
-                stat(file->partial_path, &named) != 0 || opened.st_ino != named.st_ino;
-    if (busy) {
-        close(fd);
-        return fail(err, "%s: another process is writing this output", file->path);
+    int64_t needed = 0;
+    for (const struct output_file *file = output->files; file < output->files + output->count; file++) {
+        struct stat status;
+        int64_t held = stat(file->partial_path, &status) == 0 ? 512 * status.st_blocks : 0;
+        needed += file->foreign || file->published ? 0 : MAX(file->size - held, 0);
     }
-    file->fd = fd;
-
-    bool reserved = ftruncate(fd, 0) == 0 &&
-                    (!file->size || fallocate(fd, 0, 0, file->size) == 0 || errno == EOPNOTSUPP) &&
-                    ftruncate(fd, file->size) == 0;
-    return reserved || fail(err, "%s: cannot reserve %.1f MB: %s", file->path, 1e-6 * file->size, strerror(errno));
+    struct statvfs disk;
+    char *folder = path_parent(output->files->path);
+    double room = statvfs(folder, &disk) == 0 && disk.f_blocks ? (double)disk.f_bavail * (double)disk.f_frsize : -1;
+    free(folder);
+    return room < 0 || room >= (double)needed ||
+           fail(err, "%s: needs %.1f MB, but the disk has %.1f MB free", output->files->path, 1e-6 * (double)needed,
+                1e-6 * room);
 }
 
 bool output_check(const struct output *output, const struct file_set *inputs, struct error *err)
 {
     for (int i = 0; i < output->count; i++) {
         const struct output_file *file = &output->files[i];
-        if (!check_not_input(file->path, inputs, err) || !check_not_input(file->partial_path, inputs, err) ||
-            !check_free(file->path, output->replace, err))
+        if (!output_check_not_input(file->path, inputs, err) ||
+            !output_check_not_input(file->partial_path, inputs, err) ||
+            (!file->published && !check_free(file->path, output->replace, err)))
             return false;
     }
-    return true;
+    return !output->count || check_room(output, err);
+}
+
+bool output_begin(struct output_file *file, bool fresh, struct error *err)
+{
+    int fd = file->open.fd;
+    bool reserved = (!fresh || ftruncate(fd, 0) == 0) &&
+                    (!file->size || fallocate(fd, 0, 0, file->size) == 0 || errno == EOPNOTSUPP) &&
+                    ftruncate(fd, file->size) == 0;
+    return (reserved || fail(err, "%s: cannot reserve %.1f MB: %s", file->path, 1e-6 * file->size, strerror(errno))) &&
+           output_write(file, 0, text_span(&file->start).data, (int64_t)file->start.size, err);
 }
 
 bool output_create(struct output *output, const struct file_set *inputs, struct error *err)
 {
-    if (!output_check(output, inputs, err))
-        return false;
-    for (int i = 0; i < output->count; i++)
-        if (!create_partial(&output->files[i], err))
-            return false;
-    return true;
+    bool ok = output_check(output, inputs, err);
+    for (struct output_file *file = output->files; ok && file < output->files + output->count; file++)
+        ok = file_claim(&file->open, file->partial_path, file->path, err) && output_begin(file, true, err);
+    return ok;
 }
 
 bool output_write(struct output_file *file, int64_t offset, const void *bytes, int64_t size, struct error *err)
 {
-    assert(offset + size <= file->size);
-    for (int64_t done = 0; done < size;) {
-        ssize_t count = pwrite(file->fd, (const char *)bytes + done, (size_t)(size - done), offset + done);
-        if (count < 0)
-            return fail(err, "%s: cannot write: %s", file->path, strerror(errno));
-        done += count;
-    }
-    int64_t before = atomic_fetch_add(&file->written, size);
-    if (before / WRITEBACK_STEP != (before + size) / WRITEBACK_STEP)
-        sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* a failure shows at the final fsync */
-    return true;
+    return output_write_slab(file, slab_of(offset, size), bytes, err);
 }
 
 bool output_write_slab(struct output_file *file, struct slab slab, const void *bytes, struct error *err)
 {
-    if (slab.run == slab.stride)
-        return output_write(file, slab.offset, bytes, slab_bytes(slab), err);
-    bool ok = true;
-    for (int64_t line = 0; ok && line < slab.lines; line++)
-        ok = output_write(file, slab.offset + line * slab.stride, (const char *)bytes + line * slab.run, slab.run, err);
-    return ok;
+    int64_t size = slab_bytes(slab);
+    if (file->foreign)
+        return true;
+    slab = slab.run == slab.stride ? slab_of(slab.offset, size) : slab;
+    assert(slab.offset + (slab.lines - 1) * slab.stride + slab.run <= file->size);
+    for (int64_t i = 0; i < slab.lines; i++)
+        if (!file_write(&file->open, slab.offset + i * slab.stride, slab.run, (const char *)bytes + i * slab.run, err))
+            return false;
+    int64_t before = atomic_fetch_add(&file->written, size);
+    if (before / WRITEBACK_STEP != (before + size) / WRITEBACK_STEP)
+        sync_file_range(file->open.fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* a failure shows at the final fsync */
+    return !file->journal ||
+           journal_add(file->journal, (struct record){RECORD_BYTES, file->number, slab, digest_bytes(0, bytes, size)},
+                       err);
 }
 
 static bool publish(struct output_file *file, struct error *err)
 {
-    if (rename(file->partial_path, file->path) != 0)
-        return fail(err, "%s: cannot rename into place: %s", file->path, strerror(errno));
-    close(file->fd);
-    file->fd = -1;
-    return true;
+    file->published = file->published || rename(file->partial_path, file->path) == 0;
+    return file->published || fail_device(err, "%s: cannot rename into place: %s", file->path, strerror(errno));
 }
 
 static void sync_folder(const char *path)
@@ -143,17 +144,23 @@ static void sync_folder(const char *path)
     free(parent);
 }
 
+bool output_sync(const struct output *output, struct error *err)
+{
+    for (int i = 0; i < output->count; i++)
+        if (!output->files[i].foreign && !file_sync(&output->files[i].open, err))
+            return false;
+    return true;
+}
+
 bool output_commit(struct output *output, struct error *err)
 {
-    for (int i = 0; i < output->count; i++) {
-        const struct output_file *file = &output->files[i];
-        if (fsync(file->fd) != 0)
-            return fail(err, "%s: cannot write: %s", file->path, strerror(errno));
-        if (!check_free(file->path, output->replace, err))
+    if (!output_sync(output, err))
+        return false;
+    for (int i = 0; i < output->count; i++)
+        if (!output->files[i].published && !check_free(output->files[i].path, output->replace, err))
             return false;
-    }
     /* Without its first file, a set that is half old and half new cannot be loaded by mistake. */
-    if (output->count > 1)
+    if (output->count > 1 && !output->files[0].published)
         unlink(output->files[0].path);
     for (int i = output->count - 1; i >= 0; i--)
         if (!publish(&output->files[i], err))
@@ -162,17 +169,36 @@ bool output_commit(struct output *output, struct error *err)
     return true;
 }
 
+bool output_save(const char *path, struct text contents, bool replace, const struct file_set *inputs, struct error *err)
+{
+    struct output output = {.replace = replace};
+    output_add(&output, path, contents, (int64_t)contents.size);
+    bool ok = output_create(&output, inputs, err) && output_commit(&output, err);
+    output_close(&output);
+    return ok;
+}
+
+bool output_check_name(const char *path, bool replace, const struct file_set *inputs, struct error *err)
+{
+    struct output output = {.replace = replace};
+    output_add(&output, path, (struct text){0}, 0);
+    bool ok = output_create(&output, inputs, err);
+    output_close(&output);
+    return ok;
+}
+
 void output_close(struct output *output)
 {
     for (int i = 0; i < output->count; i++) {
         struct output_file *file = &output->files[i];
-        if (file->fd >= 0) {
+        if (file->open.path && !file->published && !output->keep)
             unlink(file->partial_path);
-            close(file->fd);
-        }
+        file_close(&file->open);
+        text_free(&file->start);
         free(file->path);
         free(file->partial_path);
     }
     free(output->files);
+    free(output->stem);
     *output = (struct output){0};
 }

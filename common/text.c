@@ -39,6 +39,16 @@ static size_t utf8_length(uint32_t codepoint)
     return 1 + (codepoint >= 0x80) + (codepoint >= 0x800) + (codepoint >= 0x10000);
 }
 
+void text_add_format(struct text *text, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *piece = alloc_vprintf(format, args);
+    va_end(args);
+    text_add_string(text, piece);
+    free(piece);
+}
+
 void text_add_codepoint(struct text *text, uint32_t codepoint)
 {
     static const uint8_t lead[] = {0, 0, 0xC0, 0xE0, 0xF0};

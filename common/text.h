@@ -46,6 +46,7 @@ struct text {
 
 void text_add(struct text *text, const void *bytes, size_t size);
 void text_add_string(struct text *text, const char *string);
+void text_add_format(struct text *text, const char *format, ...) PRINTF(2, 3);
 void text_add_codepoint(struct text *text, uint32_t codepoint);
 
 /* Adds `source` with every `from` turned into `to`. */

@@ -81,7 +81,7 @@ bool mix_by_attention(struct pass *pass, struct mixing *mixing, struct error *er
         !position_heads(pass, T_K_NORM, layer, pass->live, attention.keys, err))
         return false;
     limit(pass, attention.values);
-    if (!OP(pass, attend, &attention, err))
+    if (!(pass->extend.group ? step_attend_extended(pass, &attention, err) : OP(pass, attend, &attention, err)))
         return false;
     if (gate_width) {
         OP(pass, activate, ACTIVATION_SIGMOID, gates, mixing->out);

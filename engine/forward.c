@@ -59,7 +59,8 @@ int64_t pass_bytes_per_token(const struct hparams *hp)
     return 6 * (int64_t)hp->embd;
 }
 
-static bool make_rope_table(struct pass *pass, const struct rope *rope, int which, struct error *err)
+bool step_make_rope_table(struct pass *pass, const struct rope *rope, int which, const int64_t *positions,
+                          int64_t length, struct error *err)
 {
     if (!rope->dims)
         return true;
@@ -68,14 +69,15 @@ static bool make_rope_table(struct pass *pass, const struct rope *rope, int whic
     int pairs = rope->dims / 2;
     double frequencies[MAX_HEAD_SIZE / 2];
     for (int i = 0; i < pairs; i++)
-        frequencies[i] = rope_base_frequency(rope, i) / rope_divisor(rope, i, (int)pass->length);
-    for (int64_t position = 0; position < pass->length; position++) {
+        frequencies[i] = rope_base_frequency(rope, i) / rope_divisor(rope, i, (int)length);
+    for (int64_t t = 0; t < pass->length; t++) {
+        double position = (double)(positions ? positions[t] : t);
         float row[MAX_HEAD_SIZE];
         for (int i = 0; i < pairs; i++) {
-            row[i] = (float)(rope->amplitude * cos((double)position * frequencies[i]));
-            row[pairs + i] = (float)(rope->amplitude * sin((double)position * frequencies[i]));
+            row[i] = (float)(rope->amplitude * cos(position * frequencies[i]));
+            row[pairs + i] = (float)(rope->amplitude * sin(position * frequencies[i]));
         }
-        OP(pass, upload, row, matrix_rows(pass->rope_tables[which], position, 1));
+        OP(pass, upload, row, matrix_rows(pass->rope_tables[which], t, 1));
     }
     return true;
 }
@@ -87,7 +89,8 @@ bool pass_open(struct pass *pass, struct engine *engine, const struct model *mod
     if (model_weight(model, T_POSITIONS, NO_LAYER) && length > model->hp.context)
         return fail(err, "%s: has learned only %d positions; use a context of at most that", model->path,
                     model->hp.context);
-    return make_rope_table(pass, &model->hp.rope, 0, err) && make_rope_table(pass, &model->hp.local_rope, 1, err);
+    return step_make_rope_table(pass, &model->hp.rope, 0, NULL, length, err) &&
+           step_make_rope_table(pass, &model->hp.local_rope, 1, NULL, length, err);
 }
 
 void pass_close(struct pass *pass)
@@ -195,6 +198,18 @@ bool pass_finish(struct pass *pass, struct error *err)
 {
     operand_set(&pass->head_input, pass->hidden, pass->arithmetic);
     return step_normalize(pass, T_OUTPUT_NORM, NO_LAYER, pass->hidden, pass->hidden, err);
+}
+
+bool pass_restore(struct pass *pass, const struct view *states, int64_t first, int64_t count, struct error *err)
+{
+    int32_t *rows = alloc_zeroed((size_t)count, sizeof *rows);
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = (int32_t)(first + i);
+    bool ok = OP(pass, reserve, &pass->hidden_memory, count, states->columns, &pass->hidden, err) &&
+              OP(pass, look_up, states, rows, 1, pass->hidden, err);
+    operand_set(&pass->head_input, pass->hidden, pass->arithmetic);
+    free(rows);
+    return ok;
 }
 
 bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err)

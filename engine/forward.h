@@ -33,6 +33,12 @@ struct positions {
  * queries and the results. The two are equal but for rounding. */
 enum latent_form { LATENT_CHEAPER, LATENT_EXPANDED, LATENT_ABSORBED };
 
+/* Self-extend, as llama.cpp does it: the text goes in blocks of `width`, and once a block is done its positions are
+ * divided by `group`. A group below 2 is none. */
+struct self_extend {
+    int group, width;
+};
+
 struct pass;
 
 /* Stands between a pass and its backend's `multiply`, which it calls itself, perhaps with other weights. The products
@@ -53,6 +59,7 @@ struct pass {
     enum latent_form latent_form;
     struct observer *observer;    /* may be NULL; with one, latent attention takes the form that llama.cpp runs */
     struct matrix rope_tables[2]; /* the second is for sliding layers, if they have their own */
+    struct self_extend extend;    /* with it, the second table moves the keys of a block that is done */
     struct key_mask chosen_keys;  /* by the last indexer */
     struct buffer hidden_memory, rope_memory[2];
     struct operand head_input;
@@ -62,6 +69,9 @@ struct pass {
 bool pass_open(struct pass *pass, struct engine *engine, const struct model *model, enum arithmetic arithmetic,
                int64_t length, struct error *err);
 void pass_close(struct pass *pass);
+
+/* For a pass that was just opened. */
+bool pass_self_extend(struct pass *pass, struct self_extend extend, struct error *err);
 
 /* Starts a wave of `chunks` chunks. */
 bool pass_embed(struct pass *pass, const int32_t *tokens, int64_t chunks, struct error *err);
@@ -73,6 +83,9 @@ bool pass_ffn(struct pass *pass, int layer, struct error *err);
 
 /* Applies the final norm. After it, logits can be asked for. */
 bool pass_finish(struct pass *pass, struct error *err);
+
+/* In place of all the steps above: takes `count` finished positions from row `first` of `states` on. */
+bool pass_restore(struct pass *pass, const struct view *states, int64_t first, int64_t count, struct error *err);
 
 /* The logits of tokens from `first_token` on, before they are divided by the model's logit divisor. */
 bool pass_logits(struct pass *pass, int64_t first_token, struct matrix out, struct error *err);

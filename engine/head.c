@@ -63,3 +63,15 @@ bool head_score(struct pass *passes, int count, bool has_reference, const int32_
     free(softmaxes);
     return ok;
 }
+
+bool head_logits(struct pass *pass, int64_t first, int64_t count, float *logits, struct error *err)
+{
+    struct matrix out;
+    operand_set(&pass->head_input, matrix_rows(pass->hidden, first, count), pass->arithmetic);
+    bool ok = OP(pass, reserve, &pass->engine->wide, count, pass->model->hp.vocab, &out, err) &&
+              pass_logits(pass, 0, out, err);
+    if (ok)
+        OP(pass, download, out, logits);
+    operand_set(&pass->head_input, pass->hidden, pass->arithmetic);
+    return ok;
+}

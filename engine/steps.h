@@ -31,6 +31,13 @@ bool step_project(struct pass *pass, struct matrix inner, enum role role, int la
 /* The same, and adds the result to the residual stream, through `norm` if the model norms both sides of a half. */
 bool step_end(struct pass *pass, struct matrix inner, enum role role, enum role norm, int layer, struct error *err);
 
+/* Row t turns as position `positions[t]`, or t if that is NULL, does in a sequence of `length`. */
+bool step_make_rope_table(struct pass *pass, const struct rope *rope, int which, const int64_t *positions,
+                          int64_t length, struct error *err);
+
+/* In place of the backend's `attend`, under self-extend. It moves the keys. */
+bool step_attend_extended(struct pass *pass, const struct attention *attention, struct error *err);
+
 /* Of the rotation, the caller gives the pairs and the heads' layout. */
 void step_rotate(struct pass *pass, int layer, struct rotation rotation, struct positions positions,
                  struct matrix heads);

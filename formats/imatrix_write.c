@@ -165,7 +165,7 @@ static bool write_records(const struct imatrix_sum *sum, const struct format *fo
 static bool create(struct output *output, struct imatrix_target target, int64_t size, struct error *err)
 {
     output->replace = target.replace;
-    output_add(output, target.path, size);
+    output_add(output, target.path, (struct text){0}, size);
     return output_create(output, target.inputs, err);
 }
 

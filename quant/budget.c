@@ -106,11 +106,11 @@ static bool find_open(struct spending *spending, struct error *err)
 static void set_limit(struct spending *spending, struct budget budget)
 {
     const struct plan *plan = spending->plan;
-    const struct output *output = &plan->writer.output;
+    const struct output *output = &plan->output;
     spending->limit = budget.bytes;
     spending->fixed = budget.bytes ? (int64_t)SPLIT_MARGIN * output->count : 0;
     for (int i = 0; budget.bytes && i < output->count; i++)
-        spending->fixed += (int64_t)plan->writer.headers[i].size;
+        spending->fixed += (int64_t)output->files[i].start.size;
     if (!budget.bytes)
         spending->limit = (int64_t)(MIN(budget.bits_per_weight, 64) * (double)count_weights(plan->model) / 8);
 }

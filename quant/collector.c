@@ -80,7 +80,7 @@ static bool add_count(struct collector *collector, const struct product *product
     double count;
     return product->view >= term.groups ||
            (file_read(&collector->scratch, at, sizeof count, &count, err) &&
-            output_write(&collector->writer, at, &(double){count + (double)product->out.rows}, sizeof count, err));
+            file_write(&collector->scratch, at, sizeof count, &(double){count + (double)product->out.rows}, err));
 }
 
 static bool store(struct collector *collector, const struct product *product, const double *sums, struct error *err)
@@ -90,7 +90,7 @@ static bool store(struct collector *collector, const struct product *product, co
         if (!(sums[i] <= FLT_MAX))
             return fail(err, "%s: %s: input channel %" PRId64 " is NaN or too large; the model is broken before it",
                         collector->model->path, product->tensor->name, i);
-    return output_write(&collector->writer, sums_offset(collector, product), sums, columns * DOUBLE_BYTES, err) &&
+    return file_write(&collector->scratch, sums_offset(collector, product), columns * DOUBLE_BYTES, sums, err) &&
            add_count(collector, product, err);
 }
 
@@ -164,7 +164,6 @@ static bool create_scratch(struct collector *collector, const char *beside, int6
     }
     unlink(path);
     collector->scratch = (struct file){path, fd, size};
-    collector->writer = (struct output_file){.path = path, .size = size, .fd = fd};
     return ftruncate(fd, size) == 0 ||
            fail(err, "%s: cannot reserve %.1f MB of scratch space: %s", beside, 1e-6 * size, strerror(errno));
 }

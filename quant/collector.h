@@ -3,7 +3,6 @@
 #ifndef INGOT_QUANT_COLLECTOR_H
 #define INGOT_QUANT_COLLECTOR_H
 
-#include "common/output.h"
 #include "engine/forward.h"
 #include "formats/imatrix_sum.h"
 
@@ -13,8 +12,7 @@ struct collector {
     const struct model *model;
     const struct square_kernels *kernels;
     struct file scratch;
-    struct output_file writer; /* of the same file */
-    int64_t *offsets;          /* by tensor: where its sums lie, or -1 if it has none of its own */
+    int64_t *offsets; /* by tensor: where its sums lie, or -1 if it has none of its own */
     struct buffer sums;
 };
 

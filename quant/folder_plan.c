@@ -124,10 +124,16 @@ static struct target calibration_target(const struct folder *folder, const struc
                            folder_item_target(folder, item).grid};
 }
 
-bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa,
-                     const struct reporter *reporter, struct error *err)
+bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, struct output_job *output, enum isa isa,
+                     struct error *err)
 {
     struct folder *folder = &plan->folder;
+    if (!folder_start(folder, output, err))
+        return false;
+    if (output->complete)
+        return true;
+
+    bool *skipped = alloc_zeroed((size_t)folder->item_count, sizeof *skipped);
     enum packed_layout layout = folder->format.layout;
     struct piece *pieces = alloc_zeroed((size_t)folder->item_count, sizeof *pieces);
     struct target *targets = alloc_zeroed((size_t)folder->item_count, sizeof *targets);
@@ -135,22 +141,24 @@ bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, 
         const struct folder_item *item = &folder->items[i];
         pieces[i] = (struct piece){item->view, item->tensor, item->expert, item->name};
         targets[i] = calibration_target(folder, item);
+        skipped[i] = shards_file(&folder->shards, item->slots[0])->foreign;
     }
     struct stream_job job = {
         .model = folder->model,
         .pieces = pieces,
         .piece_count = folder->item_count,
+        .skipped = skipped,
         .row_multiple = MAX(MAX(packed_row_multiple(&folder->format), (int)folder->format.block_rows), SOLVER_ROWS),
         .unit_weights = layout == LAYOUT_GPTQ || layout == LAYOUT_MARLIN ? LINED_UNIT_WEIGHTS : 0,
         .isa = isa,
-        .reporter = reporter,
+        .reporter = output->reporter,
         .run = run_unit,
         .context = plan,
+        .output = output,
     };
-    bool ok = folder_start(folder, err) &&
-              (calibration ? calibrate_run(calibration, &(struct calibrated_output){&job, targets}, 1, err)
-                           : stream_run(&job, err)) &&
-              output_commit(&folder->shards.output, err);
+    bool ok = calibration ? calibrate_run(calibration, &(struct calibrated_output){&job, targets}, 1, err)
+                          : stream_run(&job, err);
+    free(skipped);
     free(targets);
     free(pieces);
     return ok;

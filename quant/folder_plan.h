@@ -22,9 +22,9 @@ struct packed_target folder_item_target(const struct folder *folder, const struc
 
 struct route folder_item_route(const struct folder *folder, const struct folder_item *item);
 
-/* Streams the model into the folder and commits it. A failure leaves no file. `calibration` may be NULL. */
-bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, enum isa isa,
-                     const struct reporter *reporter, struct error *err);
+/* Adds the folder to a job, starts it, and streams the model. The caller ends the job. `calibration` may be NULL. */
+bool folder_plan_run(struct folder_plan *plan, struct calibration *calibration, struct output_job *output, enum isa isa,
+                     struct error *err);
 
 void folder_plan_free(struct folder_plan *plan);
 

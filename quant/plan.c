@@ -121,10 +121,10 @@ bool plan_choose_types(struct plan *plan, struct model *model, const struct reci
 
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err)
 {
-    bool replace = plan->writer.output.replace;
-    gguf_writer_close(&plan->writer);
-    plan->writer.output.replace = replace;
-    return gguf_writer_plan(&plan->writer, plan->model, path, split, plan->placements, err);
+    bool replace = plan->output.replace;
+    output_close(&plan->output);
+    plan->output.replace = replace;
+    return gguf_lay_out(&plan->output, plan->model, path, split, plan->placements, err);
 }
 
 struct text plan_type_rules(const struct plan *plan)
@@ -145,7 +145,7 @@ struct text plan_type_rules(const struct plan *plan)
 
 void plan_free(struct plan *plan)
 {
-    gguf_writer_close(&plan->writer);
+    output_close(&plan->output);
     route_log_free(&plan->routes);
     free(plan->wanted);
     free(plan->placements);

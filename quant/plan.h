@@ -16,7 +16,7 @@ struct plan {
     enum type *wanted; /* differs from the placement's type where the row forced a fallback */
     struct placement *placements;
     struct imatrix_entry *entries;
-    struct gguf_writer writer;
+    struct output output;
     struct coverage coverage;
     struct route_rules rules;
     struct route_log routes;
@@ -35,10 +35,10 @@ struct text plan_type_rules(const struct plan *plan);
 /* Fixes files and offsets. Call it again after any change to the metadata or the types. */
 bool plan_place(struct plan *plan, const char *path, const struct split_options *split, struct error *err);
 
-/* Streams the one model of all the plans into their outputs, and commits those. A failure leaves no unfinished file.
+/* Adds the plans' outputs to a job, starts it, and streams their one model into them. The caller ends the job.
  * `calibration` may be NULL. */
-bool plans_run(struct plan *plans, int count, struct calibration *calibration, enum isa isa,
-               const struct reporter *reporter, struct error *err);
+bool plans_run(struct plan *plans, int count, struct calibration *calibration, struct output_job *output, enum isa isa,
+               struct error *err);
 
 void plan_free(struct plan *plan);
 

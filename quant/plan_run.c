@@ -31,7 +31,7 @@ static bool write_to(struct plan *plan, const struct unit *unit, const void *byt
 {
     const struct placement *place = place_of(plan, unit->tensor);
     int64_t row_bytes = type_bytes(place->type, unit->view->columns);
-    return output_write(&plan->writer.output.files[place->shard],
+    return output_write(&plan->output.files[place->shard],
                         place->offset + (unit->index * unit->view->rows + unit->first) * row_bytes, bytes,
                         unit->count * row_bytes, err);
 }
@@ -70,7 +70,6 @@ static bool calibrate_each(struct plan_set set, struct calibration *calibration,
 {
     struct arena arena = {0};
     struct calibrated_output *outputs = arena_keep(&arena, alloc_zeroed((size_t)set.count, sizeof *outputs));
-    job.pieces = arena_keep(&arena, stream_list_views(job.model, &job.piece_count));
     for (int i = 0; i < set.count; i++) {
         job.context = arena_copy(&arena, &(struct plan_set){&set.plans[i], 1}, sizeof set);
         outputs[i] = (struct calibrated_output){arena_copy(&arena, &job, sizeof job),
@@ -81,17 +80,37 @@ static bool calibrate_each(struct plan_set set, struct calibration *calibration,
     return ok;
 }
 
-bool plans_run(struct plan *plans, int count, struct calibration *calibration, enum isa isa,
-               const struct reporter *reporter, struct error *err)
+static bool is_foreign(struct plan_set set, const struct tensor *tensor)
 {
+    for (int i = 0; i < set.count; i++)
+        if (!set.plans[i].output.files[place_of(&set.plans[i], tensor)->shard].foreign)
+            return false;
+    return true;
+}
+
+bool plans_run(struct plan *plans, int count, struct calibration *calibration, struct output_job *output, enum isa isa,
+               struct error *err)
+{
+    for (int i = 0; i < count; i++)
+        output_job_add(output, &plans[i].output);
+    if (!output_job_start(output, err))
+        return false;
+    if (output->complete)
+        return true;
+
     struct plan_set set = {plans, count};
-    struct stream_job job = {
-        plans->model, .row_multiple = SOLVER_ROWS, .isa = isa, .reporter = reporter, .run = run_unit, .context = &set};
-    bool ok = true;
-    for (int i = 0; ok && i < count; i++)
-        ok = gguf_writer_start(&plans[i].writer, &plans->model->files, err);
-    ok = ok && (calibration ? calibrate_each(set, calibration, job, err) : stream_run(&job, err));
-    for (int i = 0; ok && i < count; i++)
-        ok = output_commit(&plans[i].writer.output, err);
+    struct stream_job job = {plans->model,    .row_multiple = SOLVER_ROWS,
+                             .isa = isa,      .reporter = output->reporter,
+                             .run = run_unit, .context = &set,
+                             .output = output};
+    struct piece *pieces = stream_list_views(job.model, &job.piece_count);
+    bool *skipped = alloc_zeroed((size_t)job.piece_count, sizeof *skipped);
+    for (int64_t i = 0; i < job.piece_count; i++)
+        skipped[i] = is_foreign(set, pieces[i].tensor);
+    job.pieces = pieces;
+    job.skipped = skipped;
+    bool ok = calibration ? calibrate_each(set, calibration, job, err) : stream_run(&job, err);
+    free(skipped);
+    free(pieces);
     return ok;
 }

@@ -101,6 +101,15 @@ void workspace_free(struct workspace *workspace)
         buffer_free(buffers[i]);
 }
 
+static bool run_unit(const struct stream_job *job, struct unit *unit, int64_t number, struct workspace *workspace,
+                     struct error *err)
+{
+    if (job->output && output_job_has_unit(job->output, number))
+        return true;
+    return unit_load(unit, &workspace->stored, err) && job->run(job->context, unit, workspace, err) &&
+           (!job->output || output_job_add_unit(job->output, number, err));
+}
+
 static void work(struct stream *stream, struct first_error *failure)
 {
     struct workspace workspace = {0};
@@ -112,8 +121,7 @@ static void work(struct stream *stream, struct first_error *failure)
         number = take_unit(stream, &unit);
         if (number < 0)
             break;
-        if (!unit_load(&unit, &workspace.stored, &cause) ||
-            !stream->job->run(stream->job->context, &unit, &workspace, &cause))
+        if (!run_unit(stream->job, &unit, number, &workspace, &cause))
             first_error_report(failure, number, &cause);
     }
     workspace_free(&workspace);
@@ -173,10 +181,15 @@ static bool check_finite(void *context, const struct unit *unit, struct workspac
            unit_decode(unit, &workspace->strip, 0, unit->count, FLT_MAX, "", err);
 }
 
+bool stream_check_finite(struct stream_job job, struct error *err)
+{
+    job.row_multiple = 1;
+    job.run = check_finite;
+    return stream_run(&job, err);
+}
+
 bool stream_blame_weight(const struct model *model, enum isa isa, struct error *err)
 {
-    stream_run(&(struct stream_job){model, .row_multiple = 1, .isa = isa, .reporter = &(struct reporter){0},
-                                    .run = check_finite},
-               err);
+    stream_check_finite((struct stream_job){model, .isa = isa, .reporter = &(struct reporter){0}}, err);
     return false;
 }

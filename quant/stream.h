@@ -4,7 +4,7 @@
 
 #include "common/cpu.h"
 #include "common/memory.h"
-#include "common/reporter.h"
+#include "common/output_job.h"
 #include "quant/importance.h"
 
 /* A view to stream, and what to call it in errors: `name`, or if that is NULL view `index` of `tensor`. */
@@ -53,6 +53,7 @@ struct stream_job {
     const struct reporter *reporter;
     bool (*run)(void *context, const struct unit *unit, struct workspace *workspace, struct error *err);
     void *context;
+    struct output_job *output; /* if set, it is told of every unit, and those that it has already are skipped */
 };
 
 /* A piece for every view, tensor by tensor. The caller frees them. */
@@ -63,6 +64,9 @@ struct unit stream_whole_piece(const struct stream_job *job, int64_t index);
 
 /* Stops at the first failure. */
 bool stream_run(const struct stream_job *job, struct error *err);
+
+/* Decodes every weight of the job, which needs no `run`. */
+bool stream_check_finite(struct stream_job job, struct error *err);
 
 /* For an error about activations that are not finite: if a weight is the cause, names it instead. Returns false. */
 bool stream_blame_weight(const struct model *model, enum isa isa, struct error *err);

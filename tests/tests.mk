@@ -8,12 +8,21 @@ TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c te
 $(BUILD)/tests/%_test: $(BUILD)/obj/tests/%_test.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK) $(shell pkg-config --libs cmocka)
 
-test: $(TOOLS) $(TESTS)
-	@status=0; for test in $(TESTS); do PATH="$(abspath $(BUILD)/bin):$$PATH" $$test || status=1; done; exit $$status
+FAULTS := $(BUILD)/tests/faults.so
+$(FAULTS): tests/faults/faults.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -O1 -shared -fPIC -o $@ $<
+
+WITH_TOOLS := PATH="$(abspath $(BUILD)/bin):$$PATH" FAULTS=$(abspath $(FAULTS))
+
+# With -j, the programs run side by side.
+test: $(TESTS:%=run/%)
+run/%: % $(TOOLS) $(FAULTS)
+	@$(WITH_TOOLS) $<
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 sanitize:
-	ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 $(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -Werror $(SANITIZERS)" test
+	ASAN_OPTIONS=exitcode=99:verify_asan_link_order=0 UBSAN_OPTIONS=exitcode=99 $(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -Werror $(SANITIZERS)" test
 
 # The oracles, and large files that benchmarks make, are kept outside the tree.
 CACHE ?= $(HOME)/.cache/ingot
@@ -59,8 +68,19 @@ $(BUILD)/tests/native_probe: tests/interop/llama_probe.c tests/interop/probe_io.
 interop: $(TOOLS) $(PROBES) oracles
 	$(PYTHON) -m pytest tests/interop $(ARGS)
 
-acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed
-	INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
+# The vector kernels read no file, and come from the ordinary build.
+FUZZER := $(BUILD)/fuzz/fuzz
+FUZZ_FLAGS := -O1 -g1 $(SANITIZERS)
+$(BUILD)/fuzz/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	clang $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+$(FUZZER): $(patsubst %.c,$(BUILD)/fuzz/%.o,$(LIB_SOURCES) tests/fuzz/fuzz.c tests/support/logits.c) $(LIBRARY)
+	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -fopenmp -o $@ $^ $(LDLIBS)
+-include $(shell find $(BUILD)/fuzz -name '*.d' 2>/dev/null)
+
+acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed \
+            $(FUZZER) $(FAULTS) $(BUILD)/tests/cli/resume_test
+	$(WITH_TOOLS) INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
 bench: $(TOOLS) $(BUILD)/tests/ingot_probe $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)

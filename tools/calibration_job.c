@@ -112,6 +112,13 @@ static int64_t estimated_memory(const struct calibration_job *job)
            (job->calibration.at_once - 1) * memory_per_output(job);
 }
 
+/* Two states, while one replaces the other. */
+static int64_t state_bytes(const struct calibration_job *job)
+{
+    int passes = job->calibration.at_once + !job->calibration.without_drift;
+    return 2 * passes * fitted_tokens(job) * job->needs.state_per_token;
+}
+
 /* The tokens come first, so that no output depends on the others. */
 static int count_at_once(const struct calibration_job *job)
 {
@@ -180,8 +187,7 @@ static bool score_held_out(struct calibration_job *job, const struct session *se
                                      is_expert_folder ? session->adapter : NULL, err) &&
               (!is_expert_folder || kt_overlay(&subjects[1].model, output, err)) && evaluate(&evaluation, err);
     if (ok)
-        job->summary = summarize(subjects[1].scores, subjects[0].scores,
-                                 job->held_out.chunks * corpus_scored(&job->held_out).count);
+        job->summary = summarize(subjects[1].scores, subjects[0].scores, corpus_scored_count(&job->held_out));
     for (int i = 0; i < 2; i++) {
         free(subjects[i].scores);
         model_close(&subjects[i].model);
@@ -222,7 +228,8 @@ void print_calibration(const struct calibration_job *job, int64_t disk_bytes)
     if (!job->summary.tokens) {
         printf("Would calibrate on %" PRId64
                " tokens in about %.1f minutes, with %.0f MB of memory and %.0f MB of disk\n",
-               fitted_tokens(job), job->seconds / 60, 1e-6 * (double)estimated_memory(job), 1e-6 * (double)disk_bytes);
+               fitted_tokens(job), job->seconds / 60, 1e-6 * (double)estimated_memory(job),
+               1e-6 * (double)(disk_bytes + state_bytes(job)));
         return;
     }
     printf("Calibrated on %" PRId64 " tokens; KL divergence on %" PRId64 " held-out tokens: %.5f +/- %.5f\n",

@@ -119,12 +119,12 @@ int command_main(const struct command *command, int argc, char **argv)
     size_t count = 0;
     for (; count < COUNT_OF(command->tables) && command->tables[count].options; count++)
         tables[count] = command->tables[count];
-    tables[count] = (struct option_table){common_options, &common};
+    tables[count] = (struct option_table){common_options, &common, .neutral = true};
 
     struct console console = console_open(command->name);
     struct session session = {.isa = isa_best(), .reporter = console_reporter(&console)};
     struct error err;
-    bool ok = options_parse(argc, argv, tables, &session.words, &err) &&
+    bool ok = options_parse(argc, argv, tables, &session.words, &session.options_digest, &err) &&
               run(command, tables, &common, &session, &err) &&
               ((fflush(stdout) == 0 && !ferror(stdout)) || fail(&err, "cannot write the result: %s", strerror(errno)));
     if (!ok)

@@ -11,6 +11,7 @@ enum exit_status { EXIT_OK, EXIT_FAILED, EXIT_USAGE, EXIT_GATE_MISSED };
 
 struct session {
     struct word_list words; /* the arguments that are not options */
+    uint64_t options_digest;
     bool json;
     enum isa isa;
     const char *tokenizer_pre, *adapter;
@@ -21,7 +22,7 @@ struct session {
 struct command {
     const char *name;
     const char *usage; /* the arguments, then a description */
-    struct option_table tables[3];
+    struct option_table tables[6];
 
     /* `values` is that of the first table. */
     bool (*run)(struct session *session, void *values, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "formats/model/treatment.h"
 
+#include <math.h>
 #include <stdio.h>
 
 struct worst {
@@ -22,8 +23,9 @@ static struct worst worst_of(const struct comparison *comparison, int index)
 
 static json_t *tensor_json(const struct tensor *tensor, const struct tensor_distance *distance)
 {
-    json_t *entry = json_pack("{ss ss so}", "name", tensor->name, "type", tensor_type_name(tensor), "error",
-                              json_from_double(distance_relative(distance->whole)));
+    json_t *entry = json_pack("{ss ss so sf}", "name", tensor->name, "type", tensor_type_name(tensor), "error",
+                              json_from_double(distance_relative(distance->whole)), "block_error",
+                              sqrt((double)distance->whole.spot.error));
     if (!tensor_is_experts(tensor))
         return entry;
     json_t *experts = json_array();

@@ -1,5 +1,5 @@
 /* ingot-convert: changes the container, splits, merges and edits metadata. */
-#include "tools/write_job.h"
+#include "tools/resume.h"
 
 #include "common/memory.h"
 
@@ -135,7 +135,7 @@ static bool run(struct session *session, void *context, struct error *err)
         print_models(session);
         return true;
     }
-    if (!check_usage(session, values, err))
+    if (!check_usage(session, values, err) || !resume_check_usage(&values->write, err))
         return false;
 
     struct model model = {0};
@@ -168,13 +168,13 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct values values = {.outtype = "auto"};
+    struct values values = {WRITE_DEFAULTS, .outtype = "auto"};
     const struct command command = {
         "ingot-convert",
         "[options] IN [OUT]\n\n"
         "Converts a checkpoint folder or a PEFT adapter to GGUF, or splits, merges or edits a GGUF.\n"
         "For a folder, OUT defaults to IN/NAME-TYPE.gguf.",
-        {{options, &values}, {write_options, &values.write}},
+        {{options, &values}, {write_options, &values.write}, {resume_options, &values.write, .neutral = true}},
         run,
     };
     return command_main(&command, argc, argv);

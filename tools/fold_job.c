@@ -68,7 +68,7 @@ static bool choose_and_apply(const struct fold_job *job, struct folding *folding
                              struct error *err)
 {
     const struct session *session = job->session;
-    bool ok = output_check(output, &job->model->files, err) &&
+    bool ok = (job->values->share.count || output_job_check(output, &job->model->files, err)) &&
               (job->values->calibration ? measure_on_text(job, folding, err)
                                         : folding_read_imatrix(folding, job->importance, err)) &&
               folding_choose(folding, session->isa, &session->reporter, err);
@@ -97,8 +97,7 @@ static bool fold(const struct fold_job *job, struct fold_target *targets, const 
 
 bool fold_for_gguf(struct fold_job job, const struct plan *plan, const struct recipe *recipe, struct error *err)
 {
-    return !job.values->fold_scales ||
-           fold(&job, fold_targets_of_gguf(plan, recipe->for_kt), &plan->writer.output, err);
+    return !job.values->fold_scales || fold(&job, fold_targets_of_gguf(plan, recipe->for_kt), &plan->output, err);
 }
 
 bool fold_for_folder(struct fold_job job, struct folder *folder, struct error *err)

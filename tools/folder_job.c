@@ -3,6 +3,7 @@
 
 #include "quant/folder_plan.h"
 #include "tools/fold_job.h"
+#include "tools/resume.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,6 +114,13 @@ static void note_plan(const struct session *session, const struct folder_plan *p
                     folder->legacy_marlin ? "Marlin's legacy format" : "Ingot's own container", folder->format.bits);
 }
 
+static bool run_plan(const struct session *session, const struct write_values *values, struct folder_plan *plan,
+                     struct error *err)
+{
+    struct output_job job = resume_job(session, values, plan->folder.model);
+    return output_job_end(&job, folder_plan_run(plan, calibration_of(values), &job, session->isa, err), err);
+}
+
 bool write_folder(const struct session *session, const struct write_values *values, struct model *model,
                   struct folder_request request, const struct recipe *recipe, const struct importance *importance,
                   const char *path, struct error *err)
@@ -125,13 +133,15 @@ bool write_folder(const struct session *session, const struct write_values *valu
               fold_for_folder((struct fold_job){session, values, model, importance, path}, &plan.folder, err);
     if (ok)
         note_plan(session, &plan);
-    ok = ok &&
-         (values->dry_run || folder_plan_run(&plan, calibration_of(values), session->isa, &session->reporter, err)) &&
+    ok = ok && (values->dry_run || run_plan(session, values, &plan, err)) &&
          calibration_finish(values->calibration, session, path, request.type->experts_only, values->dry_run, err);
-    if (ok) {
+    if (ok)
         route_log_note_run(&plan.routes, &session->reporter);
+    if (ok && values->share.number && !values->dry_run)
+        print_share(session, values, &plan.folder.shards.output);
+    else if (ok)
         print_folder_plan(session, &plan, values);
-    }
+    note_written(values, path);
     folder_plan_free(&plan);
     return ok;
 }

@@ -15,6 +15,7 @@ struct values {
     struct word_list in_files;
     int first_chunk, output_frequency, save_frequency;
     bool process_output, parse_special, no_ppl, show_statistics, force;
+    struct share share;
     struct run_values run;
 };
 
@@ -30,6 +31,7 @@ static const struct option options[] = {
     {"--force",                   OPTION_FLAG, NULL,       AT(force),            "replace an output that exists"},
     {"--in-file",                 OPTION_LIST, "A,B",      AT(in_files),         "add these importance matrices; needs no model or text"},
     {"--chunk|--from-chunk",      OPTION_INT,  "N",        AT(first_chunk),      "skip the first N chunks"},
+    {"--shard",                   OPTION_SHARE, "I/N",     AT(share),            "run only share I of N of the chunks; --in-file adds the results"},
     {"--process-output",          OPTION_FLAG, NULL,       AT(process_output),   "give the head an entry too"},
     {"--parse-special",           OPTION_FLAG, NULL,       AT(parse_special),    "read control tokens in the text as such"},
     {"--no-ppl",                  OPTION_FLAG, NULL,       AT(no_ppl),           "do not measure perplexity, which is faster"},
@@ -64,6 +66,8 @@ static bool check_usage(const struct session *session, const struct values *valu
         return fail_usage(err, "--output-format must be gguf or dat");
     if (values->first_chunk < 0 || values->output_frequency < 0 || values->save_frequency < 0)
         return fail_usage(err, "--from-chunk, -ofreq and --save-frequency cannot be negative");
+    if (values->share.count && (!has_text || !values->output || values->in_files.count))
+        return fail_usage(err, "--shard needs a text and an -o of its own, and takes no --in-file");
     if (values->output && !*values->output)
         return fail_usage(err, "-o needs a file name");
     return run_check_usage(&values->run, err);
@@ -162,9 +166,10 @@ static bool gather(struct job *job, struct estimate *ppl, struct error *err)
     };
     APPEND(job->sum.datasets.names, job->sum.datasets.count, alloc_printf("%s", job->text));
     bool ok = corpus_load(&job->corpus, &text, &job->subject.model, err) &&
+              corpus_take_share(&job->corpus, values->share, err) &&
               copies_check(&job->copies, &job->sum, job->corpus.chunks, err) && evaluate(&evaluation, err);
     if (ok && !values->no_ppl)
-        *ppl = summarize(job->subject.scores, NULL, job->corpus.chunks * corpus_scored(&job->corpus).count).ppl;
+        *ppl = summarize(job->subject.scores, NULL, corpus_scored_count(&job->corpus)).ppl;
     return ok;
 }
 

@@ -4,6 +4,7 @@
 #include "converters/gguf/narrow.h"
 #include "converters/kt/kt.h"
 #include "tools/compare_report.h"
+#include "tools/integrity.h"
 
 #include <stdio.h>
 
@@ -11,16 +12,24 @@
 #define SHOWN_BYTES 72
 
 struct values {
-    const char *key, *against, *experts;
+    const char *key, *against, *experts, *list;
+    bool validate, digests, sha256;
 };
 
+#define AT(field) offsetof(struct values, field)
+
+/* clang-format off */
 static const struct option options[] = {
-    {"--key", OPTION_TEXT, "KEY", offsetof(struct values, key), "print only this key's whole value, as JSON"},
-    {"--against", OPTION_TEXT, "MODEL", offsetof(struct values, against), "print each tensor's error from this model"},
-    {"--experts", OPTION_TEXT, "DIR", offsetof(struct values, experts),
-     "take the routed experts from a KTransformers folder"},
+    {"--key",      OPTION_TEXT, "KEY",   AT(key),      "print only this key's whole value, as JSON"},
+    {"--against",  OPTION_TEXT, "MODEL", AT(against),  "print each tensor's error from this model"},
+    {"--experts",  OPTION_TEXT, "DIR",   AT(experts),  "take the routed experts from a KTransformers folder"},
+    {"--validate", OPTION_FLAG, NULL,    AT(validate), "read everything, and exit 1 if it would not load or a value is not finite"},
+    {"--digests",  OPTION_FLAG, NULL,    AT(digests),  "print the XXH64 of each tensor's bytes"},
+    {"--sha256",   OPTION_FLAG, NULL,    AT(sha256),   "print a SHA256SUMS list of its files"},
+    {"--check",    OPTION_TEXT, "LIST",  AT(list),     "exit 1 unless it matches a list of either kind"},
     {0},
 };
+/* clang-format on */
 
 /* `at` steps through strings. */
 static json_t *item_json(const struct meta_entry *entry, int64_t index, size_t *at)
@@ -44,17 +53,6 @@ static json_t *value_json(const struct meta_entry *entry)
     return items;
 }
 
-static int64_t stored_bytes(const struct tensor *tensor)
-{
-    const struct view *view = tensor->views, *root = view_root(view);
-    if (!root->packed)
-        return type_bytes(root->type, shape_size(&tensor->shape));
-    int64_t bytes = 0;
-    for (enum packed_array array = 0; array < PACKED_ARRAYS; array++)
-        bytes += packed_bytes((struct packed_shape){&root->packed->format, view->rows, view->columns}, array);
-    return bytes * tensor->view_count;
-}
-
 static json_t *model_json(const struct model *model)
 {
     json_t *metadata = json_object(), *tensors = json_array();
@@ -67,7 +65,7 @@ static json_t *model_json(const struct model *model)
          tensor++) {
         json_array_append_new(tensors, json_pack("{so ss so sI}", "name", json_from_span(span_of(tensor->name)), "type",
                                                  tensor_type_name(tensor), "shape", shape_json(&tensor->shape), "bytes",
-                                                 (json_int_t)stored_bytes(tensor)));
+                                                 (json_int_t)tensor_stored_bytes(tensor)));
     }
     return json_pack("{ss si so so}", "format", model->is_checkpoint ? "safetensors" : "gguf", "files",
                      model->files.count, "metadata", metadata, "tensors", tensors);
@@ -113,9 +111,9 @@ static void print_model(const struct model *model)
         const struct tensor *tensor = &model->tensors[i];
         print_text(span_of(tensor->name), 34);
         printf(" %16s  %-7s %10.2f MB\n", shape_text(&tensor->shape).text, tensor_type_name(tensor),
-               1e-6 * (double)stored_bytes(tensor));
+               1e-6 * (double)tensor_stored_bytes(tensor));
         weights += shape_size(&tensor->shape);
-        bytes += stored_bytes(tensor);
+        bytes += tensor_stored_bytes(tensor);
     }
     printf("\n%d tensors in %d file%s: %.1f M weights, %.1f MB, %.2f bits per weight\n", model->tensor_count,
            model->files.count, model->files.count == 1 ? "" : "s", 1e-6 * (double)weights, 1e-6 * (double)bytes,
@@ -152,11 +150,23 @@ static bool compare(const struct session *session, const struct model *model, co
 static bool run(struct session *session, void *context, struct error *err)
 {
     const struct values *values = context;
-    if (session->words.count != 1 || (values->key && values->against))
-        return fail_usage(err, "expected one model, and at most one of --key and --against");
+    bool of_bytes = values->digests || values->sha256 || values->list;
+    if (session->words.count != 1 ||
+        !!values->key + !!values->against + values->validate + values->digests + values->sha256 + !!values->list > 1)
+        return fail_usage(
+            err,
+            "expected one model, and at most one of --key, --against, --validate, --digests, --sha256 and --check");
+    if (of_bytes && (values->experts || session->adapter))
+        return fail_usage(err, "digests are of files as they are; name an expert folder or an adapter by itself");
+    const char *path = session->words.words[0];
+    if (values->validate)
+        return run_validation(session, path, values->experts, err);
+    if (of_bytes)
+        return values->list ? check_digests(session, path, values->list, err)
+                            : print_digests(session, path, values->sha256 ? DIGEST_OF_FILES : DIGEST_OF_TENSORS, err);
     struct model model = {0};
     enum read_depth depth = values->against || values->experts ? READ_MODEL : READ_CONTAINER;
-    bool ok = session_open_model(session, &model, session->words.words[0], depth, err) &&
+    bool ok = session_open_model(session, &model, path, depth, err) &&
               (!values->experts || kt_overlay(&model, values->experts, err)) &&
               (values->against ? compare(session, &model, values->against, err)
                                : describe(session, &model, values->key, err));

@@ -1,7 +1,7 @@
 #include "tools/options.h"
 
+#include "common/digest.h"
 #include "common/memory.h"
-#include "common/text.h"
 
 #include <errno.h>
 #include <math.h>
@@ -41,6 +41,23 @@ static bool parse_size(const char *text, int64_t *bytes)
     return true;
 }
 
+static bool parse_share(const char *text, struct share *share)
+{
+    char *slash;
+    long number = strtol(text, &slash, 10);
+    share->number = (int)number;
+    return *slash == '/' && parse_int(slash + 1, &share->count) && number >= 1 && number <= share->count &&
+           share->count <= MAX_SHARES;
+}
+
+bool share_of_join(int count, struct share *share, struct error *err)
+{
+    if (count < 1 || count > MAX_SHARES || share->count)
+        return fail_usage(err, "--join takes the number of shards, and the place of --shard");
+    *share = (struct share){0, count};
+    return true;
+}
+
 static bool store(const struct option *option, void *field, const char *name, const char *value, struct error *err)
 {
     switch (option->kind) {
@@ -61,24 +78,26 @@ static bool store(const struct option *option, void *field, const char *name, co
         return parse_real(value, field) || fail_usage(err, "%s: '%s' is not a number of 0 or more", name, value);
     case OPTION_SIZE:
         return parse_size(value, field) || fail_usage(err, "%s: '%s' is not a size such as 500M or 4G", name, value);
+    case OPTION_SHARE:
+        return parse_share(value, field) ||
+               fail_usage(err, "%s: '%s' is not I/N, with I from 1 to N and N up to %d", name, value, MAX_SHARES);
     default:
         return true;
     }
 }
 
-static const struct option *find(const struct option_table *tables, const char *name, void **field)
+/* Moves `*table` on to the one that has the option. */
+static const struct option *find(const struct option_table **table, const char *name)
 {
-    for (; tables->options; tables++)
-        for (const struct option *option = tables->options; option->names; option++)
-            if (choices_have(option->names, span_of(name))) {
-                *field = (char *)tables->values + option->offset;
+    for (; (*table)->options; ++*table)
+        for (const struct option *option = (*table)->options; option->names; option++)
+            if (choices_have(option->names, span_of(name)))
                 return option;
-            }
     return NULL;
 }
 
 /* Takes the option at `argv[*at]`, and its value if it has one. */
-static bool take_option(char **argv, int *at, const struct option_table *tables, struct error *err)
+static bool take_option(char **argv, int *at, const struct option_table *table, uint64_t *digest, struct error *err)
 {
     const char *word = argv[*at], *equals = strchr(word, '='), *next = argv[*at + 1];
     char name[CHOICE_MAX];
@@ -86,8 +105,7 @@ static bool take_option(char **argv, int *at, const struct option_table *tables,
     for (char *c = name; (c = strchr(c, '_'));)
         *c = '-';
 
-    void *field;
-    const struct option *option = find(tables, name, &field);
+    const struct option *option = find(&table, name);
     if (!option)
         return fail_usage(err, "unknown option %s", word);
     if (option->kind == OPTION_UNSUPPORTED)
@@ -96,15 +114,18 @@ static bool take_option(char **argv, int *at, const struct option_table *tables,
         *at += !equals && next && choices_have("on|off|auto|0|1|true|false", span_of(next));
         return true;
     }
-    if (!option->value)
-        return equals ? fail_usage(err, "%s takes no value", name) : store(option, field, name, "", err);
-    if (equals)
-        return store(option, field, name, equals + 1, err);
-    ++*at;
-    return next ? store(option, field, name, next, err) : fail_usage(err, "%s needs a value: %s", name, option->value);
+    if (equals && !option->value)
+        return fail_usage(err, "%s takes no value", name);
+    const char *value = !option->value ? "" : equals ? equals + 1 : argv[++*at];
+    if (!value)
+        return fail_usage(err, "%s needs a value: %s", name, option->value);
+    if (!table->neutral)
+        *digest = digest_span(digest_span(*digest, span_of(option->names)), span_of(value));
+    return store(option, (char *)table->values + option->offset, name, value, err);
 }
 
-bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, struct error *err)
+bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, uint64_t *digest,
+                   struct error *err)
 {
     bool only_words = false;
     for (int at = 1; at < argc; at++)
@@ -112,7 +133,7 @@ bool options_parse(int argc, char **argv, const struct option_table *tables, str
             APPEND(words->words, words->count, argv[at]);
         else if (strcmp(argv[at], "--") == 0)
             only_words = true;
-        else if (!take_option(argv, &at, tables, err))
+        else if (!take_option(argv, &at, tables, digest, err))
             return false;
     return true;
 }

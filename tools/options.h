@@ -3,6 +3,7 @@
 #define INGOT_TOOLS_OPTIONS_H
 
 #include "common/error.h"
+#include "common/share.h"
 
 enum option_kind {
     OPTION_FLAG,           /* bool */
@@ -11,6 +12,7 @@ enum option_kind {
     OPTION_INT,            /* int */
     OPTION_REAL,           /* double, finite and not negative */
     OPTION_SIZE,           /* int64_t bytes, from "500M", "12GB" or "4GiB" */
+    OPTION_SHARE,          /* struct share, from "2/8" */
     OPTION_IGNORED,        /* only concerns the speed or logging of the tool we replace */
     OPTION_IGNORED_SWITCH, /* the same, with an optional on, off or auto */
     OPTION_UNSUPPORTED,    /* a usage error; `help` says what to do in its place */
@@ -27,6 +29,7 @@ struct option {
 struct option_table {
     const struct option *options;
     void *values;
+    bool neutral; /* its options change no byte of an output */
 };
 
 struct word_list {
@@ -34,8 +37,9 @@ struct word_list {
     int count;
 };
 
-/* `tables` ends with a zeroed one. Options and other words may come in any order; after "--" all are words. */
-bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words,
+/* `tables` ends with a zeroed one. Options and other words may come in any order; after "--" all are words.
+ * `digest` stands for the options that are not neutral, and for their values. */
+bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, uint64_t *digest,
                    struct error *err);
 
 void options_print_help(const struct option_table *tables);
@@ -44,5 +48,8 @@ void options_print_help(const struct option_table *tables);
 void options_free(const struct option_table *tables);
 
 bool parse_int(const char *text, int *value);
+
+/* Turns --join N into a share with the number 0. `share` is what --shard gave. */
+bool share_of_join(int count, struct share *share, struct error *err);
 
 #endif

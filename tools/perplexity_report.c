@@ -35,79 +35,75 @@ void print_final_estimate(struct estimate ppl)
     printf("Final estimate: PPL = %.4f +/- %.5f\n", ppl.value, ppl.error);
 }
 
-static json_t *result_json(const struct evaluation *evaluation, const struct subject *subject,
-                           const struct summary *summary, bool passed)
+static void add_estimate(json_t *result, const char *key, const char *error_key, struct estimate estimate)
 {
-    json_t *result = json_pack("{so ss sI sI sI sb}", "model", json_from_span(span_of(subject->model.path)),
-                               "arithmetic", arithmetic_name(subject->arithmetic), "context",
-                               (json_int_t)evaluation->corpus->length, "chunks", (json_int_t)evaluation->corpus->chunks,
-                               "tokens_scored", (json_int_t)summary->tokens, "passed", passed);
-    const struct {
-        const char *key;
-        double value;
-    } numbers[] = {
-        {"ppl", summary->ppl.value},
-        {"ppl_error", summary->ppl.error},
-        {"reference_ppl", summary->reference_ppl.value},
-        {"reference_ppl_error", summary->reference_ppl.error},
-        {"ppl_ratio", summary->ppl_ratio.value},
-        {"ppl_ratio_error", summary->ppl_ratio.error},
-        {"kld_mean", summary->kld.value},
-        {"kld_error", summary->kld.error},
-        {"kld_median", summary->kld_median},
-        {"kld_p99", summary->kld_p99},
-        {"kld_max", summary->kld_max},
-        {"same_top", summary->same_top.value},
-    };
-    for (size_t i = 0; i < (evaluation->has_reference ? COUNT_OF(numbers) : 2); i++)
-        json_object_set_new(result, numbers[i].key, json_from_double(numbers[i].value));
-    if (evaluation->has_reference)
-        json_object_set_new(result, "reference", json_from_span(span_of(evaluation->subjects[0].model.path)));
+    json_object_set_new(result, key, json_from_double(estimate.value));
+    json_object_set_new(result, error_key, json_from_double(estimate.error));
+}
+
+static void add_quantiles(json_t *result, const char *prefix, const double *values)
+{
+    for (int i = 0; i < QUANTILE_COUNT; i++) {
+        char key[32];
+        snprintf(key, sizeof key, "%s_%s", prefix, quantiles[i].key);
+        json_object_set_new(result, key, json_from_double(values[i]));
+    }
+}
+
+json_t *summary_json(const struct summary *summary, bool has_reference)
+{
+    json_t *result = json_pack("{sI}", "tokens_scored", (json_int_t)summary->tokens);
+    add_estimate(result, "ppl", "ppl_error", summary->ppl);
+    if (!has_reference)
+        return result;
+    add_estimate(result, "reference_ppl", "reference_ppl_error", summary->reference_ppl);
+    add_estimate(result, "ppl_ratio", "ppl_ratio_error", summary->ppl_ratio);
+    add_estimate(result, "ppl_difference", "ppl_difference_error", summary->ppl_difference);
+    json_object_set_new(result, "correlation", json_from_double(summary->correlation));
+    add_estimate(result, "kld_mean", "kld_error", summary->kld);
+    add_quantiles(result, "kld", summary->kld_at);
+    add_estimate(result, "delta_p_mean", "delta_p_error", summary->delta_p);
+    add_quantiles(result, "delta_p", summary->delta_p_at);
+    add_estimate(result, "delta_p_rms", "delta_p_rms_error", summary->delta_p_rms);
+    add_estimate(result, "same_top", "same_top_error", summary->same_top);
     return result;
 }
 
-static void print_summary(const struct evaluation *evaluation, const struct subject *subject,
-                          const struct summary *summary)
+static void print_estimate(const char *label, int width, struct estimate estimate)
 {
-    print_text(span_of(subject->model.path), 0);
-    printf(": %" PRId64 " tokens scored in %" PRId64 " chunks of %" PRId64 ", %s arithmetic\n", summary->tokens,
-           evaluation->corpus->chunks, evaluation->corpus->length, arithmetic_name(subject->arithmetic));
+    printf("%-*s: %10.6f ± %10.6f\n", width, label, estimate.value, estimate.error);
+}
+
+static void print_percent(const char *label, struct estimate estimate)
+{
+    printf("%s: %6.3f ± %5.3f %%\n", label, 100 * estimate.value, 100 * estimate.error);
+}
+
+void print_statistics_block(const struct summary *summary, bool has_reference)
+{
+    enum { WIDTH = 30 };
     print_final_estimate(summary->ppl);
-    if (!evaluation->has_reference)
+    if (!has_reference)
         return;
-    printf("Mean PPL(base)        : %10.6f +/- %.6f\n", summary->reference_ppl.value, summary->reference_ppl.error);
-    printf("Mean PPL(Q)/PPL(base) : %10.6f +/- %.6f\n", summary->ppl_ratio.value, summary->ppl_ratio.error);
-    printf("Mean    KLD: %10.6f +/- %.6f\n", summary->kld.value, summary->kld.error);
-    printf("Maximum KLD: %10.6f\n", summary->kld_max);
-    printf("99.0%%   KLD: %10.6f\n", summary->kld_p99);
-    printf("Median  KLD: %10.6f\n", summary->kld_median);
-    printf("Same top p: %.3f +/- %.3f %%\n", 100 * summary->same_top.value, 100 * summary->same_top.error);
-}
+    printf("\n====== Perplexity statistics ======\n");
+    print_estimate("Mean PPL(Q)", WIDTH, summary->ppl);
+    print_estimate("Mean PPL(base)", WIDTH, summary->reference_ppl);
+    printf("Cor(ln(PPL(Q)), ln(PPL(base))): %6.2f%%\n", 100 * summary->correlation);
+    print_estimate("Mean ln(PPL(Q)/PPL(base))", WIDTH, summary->log_ppl_ratio);
+    print_estimate("Mean PPL(Q)/PPL(base)", WIDTH, summary->ppl_ratio);
+    print_estimate("Mean PPL(Q)-PPL(base)", WIDTH, summary->ppl_difference);
 
-static bool check_gate(const struct session *session, const char *what, double value, const char *option, double limit)
-{
-    if (isinf(limit))
-        return true;
-    bool passed = value <= limit;
-    if (!session->json)
-        printf("Gate %s: %s %.6f, %s %g\n", passed ? "passed" : "MISSED", what, value, option, limit);
-    else if (!passed)
-        report_note(&session->reporter, "gate missed: %s %.6f, %s %g", what, value, option, limit);
-    return passed;
-}
+    printf("\n====== KL divergence statistics ======\n");
+    print_estimate("Mean    KLD", 0, summary->kld);
+    for (int i = 0; i < QUANTILE_COUNT; i++)
+        if (fabs(quantiles[i].fraction - 0.5) != 0.25)
+            printf("%-7s KLD: %10.6f\n", quantiles[i].label, summary->kld_at[i]);
 
-void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject,
-                  struct gates gates)
-{
-    const struct corpus *corpus = evaluation->corpus;
-    struct summary summary =
-        summarize(subject->scores, evaluation->has_reference ? evaluation->subjects[0].scores : NULL,
-                  corpus->chunks * corpus_scored(corpus).count);
-    if (!session->json)
-        print_summary(evaluation, subject, &summary);
-    bool passed = check_gate(session, "mean KL divergence", summary.kld.value, "--max-kld", gates.max_kld);
-    passed &= check_gate(session, "perplexity ratio", summary.ppl_ratio.value, "--max-ppl-ratio", gates.max_ppl_ratio);
-    if (session->json)
-        print_json(result_json(evaluation, subject, &summary, passed));
-    session->gate_missed |= !passed;
+    printf("\n====== Token probability statistics ======\n");
+    print_percent("Mean    Δp", summary->delta_p);
+    for (int i = 0; i < QUANTILE_COUNT; i++)
+        printf("%-7s Δp: %6.3f%%\n", quantiles[i].label, 100 * summary->delta_p_at[i]);
+    print_percent("RMS Δp    ", summary->delta_p_rms);
+    print_percent("Same top p", summary->same_top);
+    printf("\n");
 }

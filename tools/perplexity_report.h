@@ -6,11 +6,6 @@
 #include "verify/evaluate.h"
 #include "verify/statistics.h"
 
-/* Infinity means no limit. */
-struct gates {
-    double max_kld, max_ppl_ratio;
-};
-
 const char *arithmetic_name(enum arithmetic arithmetic);
 
 /* The running perplexity after each chunk, as llama-perplexity prints it. */
@@ -25,8 +20,8 @@ void print_running(struct running_report *report, const struct evaluation *evalu
 
 void print_final_estimate(struct estimate ppl);
 
-/* Prints one candidate's result, and tells the session if it misses a gate. */
-void print_result(struct session *session, const struct evaluation *evaluation, const struct subject *subject,
-                  struct gates gates);
+/* The keys of a result that come from its scores, and the same as llama-perplexity prints them. */
+json_t *summary_json(const struct summary *summary, bool has_reference);
+void print_statistics_block(const struct summary *summary, bool has_reference);
 
 #endif

@@ -70,7 +70,7 @@ json_t *plan_json(const struct plan *plan, const struct write_values *values, co
                                          (json_int_t)planned_bytes(plan, i), "imatrix", plan->entries[i].sums != NULL));
         json_array_append_new(tensors, entry);
     }
-    const struct output *output = &plan->writer.output;
+    const struct output *output = &plan->output;
     return json_pack("{sb sI sI sf so so so so so}", "dry_run", values->dry_run, "weights", (json_int_t)totals.weights,
                      "bytes", (json_int_t)output_size(output), "bits_per_weight", totals.bits_per_weight, "files",
                      files_json(output), "imatrix", coverage_json(&plan->coverage), "tensors", tensors, "calibration",
@@ -103,10 +103,10 @@ void print_plan(const struct plan *plan, const struct write_values *values, cons
         print_text(span_of(rules_path), 0);
         printf("\n");
     }
-    for (int i = 0; i < plan->writer.output.count; i++) {
+    for (int i = 0; i < plan->output.count; i++) {
         printf("%s ", dry_run ? "Would write" : "Wrote");
-        print_text(span_of(plan->writer.output.files[i].path), 0);
-        printf(" (%.1f MB)\n", 1e-6 * (double)plan->writer.output.files[i].size);
+        print_text(span_of(plan->output.files[i].path), 0);
+        printf(" (%.1f MB)\n", 1e-6 * (double)plan->output.files[i].size);
     }
     printf("%.1f M weights at %.2f bits per weight; tensors:", 1e-6 * (double)totals.weights, totals.bits_per_weight);
     const char *separator = "";

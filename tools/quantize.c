@@ -6,6 +6,7 @@
 #include "converters/kt/kt.h"
 #include "formats/model/treatment.h"
 #include "tools/output_names.h"
+#include "tools/resume.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -98,14 +99,23 @@ static bool run(struct session *session, void *context, struct error *err)
     struct importance importance = {
         .filters = filters->words, .filter_count = filters->count, .exclude = values->excluded.count};
     struct model model = {0};
+    struct name_list written = {0};
     const char *out;
+    values->write.written = &written;
+    values->verify.gate.no_audit |= values->prune_layers && values->verify.text;
 
-    bool ok = quantize_check_arguments(&session->words, values, &out, err) &&
-              session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
-              prune(&model, values->prune_layers, &importance, err) &&
-              (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
-              prepare_calibration(session, values, &model, err) &&
-              write_output(session, values, &model, &importance, out, err);
+    bool ok =
+        quantize_check_arguments(&session->words, values, &out, err) &&
+        session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
+        prune(&model, values->prune_layers, &importance, err) &&
+        (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&
+        prepare_calibration(session, values, &model, err) &&
+        verify_prepare(&values->verify, &values->write, &model, err) &&
+        write_output(session, values, &model, &importance, out, err) &&
+        verify_run(&values->verify, session, &written, values->folder.type && values->folder.type->experts_only, err);
+    values->write.written = NULL;
+    name_list_free(&written);
+    verify_free(&values->verify);
     calibration_free(&values->calibration);
     imatrix_close(&importance.imatrix);
     model_close(&model);
@@ -115,8 +125,8 @@ static bool run(struct session *session, void *context, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct quantize_values values = {
-        .calibration = CALIBRATION_DEFAULTS, .recipe = RECIPE_COPY, .folder = {NULL, UNSET, UNSET, UNSET, UNSET}};
+    struct quantize_values values = {WRITE_DEFAULTS, .calibration = CALIBRATION_DEFAULTS, .verify = VERIFY_DEFAULTS,
+                                     .recipe = RECIPE_COPY, .folder = {NULL, UNSET, UNSET, UNSET, UNSET}};
     const struct command command = {
         "ingot-quantize",
         "[options] IN [OUT] TYPE [THREADS]\n\n"
@@ -131,7 +141,12 @@ int main(int argc, char **argv)
         "  AMXINT4 AMXINT8 GPTQ_INT4 RAWINT4   routed experts for KTransformers\n"
         "  W4A16 W8A16 FP8                     checkpoints for vLLM and SGLang\n"
         "  MARLIN                              Marlin's tiles, which no current server loads",
-        {{quantize_options, &values}, {calibration_options, &values.calibration}, {write_options, &values.write}},
+        {{quantize_options, &values},
+         {calibration_options, &values.calibration},
+         {write_options, &values.write},
+         {resume_options, &values.write, .neutral = true},
+         {verify_options, &values.verify, .neutral = true},
+         {gate_options, &values.verify.gate, .neutral = true}},
         run,
     };
     return command_main(&command, argc, argv);

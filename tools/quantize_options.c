@@ -1,5 +1,6 @@
 #include "tools/quantize_options.h"
 
+#include "tools/resume.h"
 #include "verify/calibration_text.h"
 
 #include <stdio.h>
@@ -189,6 +190,7 @@ static bool check_calibration_usage(struct quantize_values *values, struct error
             return fail_usage(err, "--calibrate does nothing for %s; make it in a run of its own",
                               mix_name(values->listed[i].mix).text);
     values->calibration.outputs = MAX(values->listed_count, 1);
+    values->calibration.calibration.save_every = values->write.save_every;
     values->recipe.calibrated = true;
     values->write.calibration = &values->calibration;
     return true;
@@ -201,5 +203,6 @@ bool quantize_check_arguments(const struct word_list *words, struct quantize_val
         values->calibration.text = DEFAULT_TEXT_PATH;
     return calibration_check_usage(&values->calibration, err) && parse_words(words, values, out, err) &&
            check_usage(values, words->words[0], err) && check_folder_usage(values, err) && build_recipe(values, err) &&
-           check_calibration_usage(values, err);
+           check_calibration_usage(values, err) && resume_check_usage(&values->write, err) &&
+           verify_check_usage(&values->verify, err);
 }

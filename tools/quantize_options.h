@@ -2,7 +2,7 @@
 #ifndef INGOT_TOOLS_QUANTIZE_OPTIONS_H
 #define INGOT_TOOLS_QUANTIZE_OPTIONS_H
 
-#include "tools/write_job.h"
+#include "tools/verify_job.h"
 
 #define UNSET INT32_MIN
 #define MAX_MIXES 64
@@ -10,6 +10,7 @@
 struct quantize_values {
     struct write_values write;
     struct calibration_job calibration;
+    struct verify_job verify;
     struct recipe recipe;
     struct gguf_request listed[MAX_MIXES]; /* the mixes, if there are several */
     int listed_count;

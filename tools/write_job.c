@@ -4,6 +4,7 @@
 #include "converters/gguf/layers.h"
 #include "converters/gguf/narrow.h"
 #include "tools/fold_job.h"
+#include "tools/resume.h"
 
 #include <stdlib.h>
 
@@ -21,7 +22,6 @@ const struct option write_options[] = {
     {"--remove-kv",             OPTION_LIST, "KEY",            AT(removals),                    "remove a key"},
     {"--no-mtp|--no-nextn",     OPTION_FLAG, NULL,             AT(no_predictors),               "leave multi-token prediction layers out of a GGUF"},
     {"--dry-run",               OPTION_FLAG, NULL,             AT(dry_run),                     "print the plan and write nothing"},
-    {"--force",                 OPTION_FLAG, NULL,             AT(force),                       "replace an output that exists"},
     {0},
 };
 /* clang-format on */
@@ -59,8 +59,8 @@ static void note_plan(const struct session *session, const struct write_values *
     int fallbacks = 0, oversized = 0;
     for (int i = 0; i < plan->model->tensor_count; i++)
         fallbacks += plan->wanted[i] != plan->placements[i].type;
-    for (int i = 0; values->split.max_bytes && i < plan->writer.output.count; i++)
-        oversized += plan->writer.output.files[i].size > values->split.max_bytes;
+    for (int i = 0; values->split.max_bytes && i < plan->output.count; i++)
+        oversized += plan->output.files[i].size > values->split.max_bytes;
 
     if (fallbacks)
         report_note(&session->reporter,
@@ -72,7 +72,7 @@ static void note_plan(const struct session *session, const struct write_values *
     route_log_note_plan(&plan->routes, &session->reporter);
 }
 
-/* The survey is long, so the names are checked before it. The choice goes into `rules`, which is not committed yet. */
+/* The survey is long, so the names are checked before it. The choice goes into `rules`, which is not created yet. */
 static bool spend_budget(const struct session *session, const struct write_values *values, struct plan *plan,
                          const struct recipe *recipe, const char *path, struct output *rules, struct error *err)
 {
@@ -80,20 +80,17 @@ static bool spend_budget(const struct session *session, const struct write_value
     struct span stem = span_of(path);
     stem.size -= span_ends(stem, ".gguf") ? strlen(".gguf") : 0;
     char *rules_path = alloc_printf("%.*s.types.txt", (int)stem.size, stem.data);
-    output_add(rules, rules_path, 0);
+    output_add(rules, rules_path, (struct text){0}, 0);
+    rules->stem = alloc_printf("%s", path);
     free(rules_path);
-    bool ok =
-        (values->dry_run || (output_check(&plan->writer.output, inputs, err) && output_check(rules, inputs, err))) &&
-        budget_spend(values->calibration->budget, plan, recipe, calibration_of(values), session->isa,
-                     &session->reporter, err) &&
-        plan_place(plan, path, &values->split, err);
-    if (!ok || values->dry_run)
-        return ok;
-    struct text text = plan_type_rules(plan);
-    rules->files->size = (int64_t)text.size;
-    ok = output_create(rules, inputs, err) && output_write(rules->files, 0, text.data, rules->files->size, err);
-    text_free(&text);
-    return ok;
+    if ((!values->dry_run &&
+         (!output_job_check(&plan->output, inputs, err) || !output_job_check(rules, inputs, err))) ||
+        !budget_spend(values->calibration->budget, plan, recipe, calibration_of(values), session->isa,
+                      &session->reporter, err))
+        return false;
+    rules->files->start = plan_type_rules(plan);
+    rules->files->size = (int64_t)rules->files->start.size;
+    return plan_place(plan, path, &values->split, err);
 }
 
 /* Each plan edits its own copy of the metadata. The model is left with the last. */
@@ -109,13 +106,22 @@ static bool make_plans(const struct write_values *values, struct model *model, s
             model->meta = meta_copy(&shared);
         }
         recipe.mix = requests[i].mix;
-        plans[i].writer.output.replace = values->force;
+        plans[i].output.replace = values->force;
         ok = checkpoint_check_output(model, requests[i].path, err) &&
              plan_choose_types(&plans[i], model, &recipe, importance, err) && edit_keys(values, &model->meta, err) &&
              plan_place(&plans[i], requests[i].path, &values->split, err);
     }
     meta_free(&shared);
     return ok;
+}
+
+static bool run_plans(const struct session *session, const struct write_values *values, struct plan *plans, int count,
+                      struct output *rules, struct error *err)
+{
+    struct output_job job = resume_job(session, values, plans->model);
+    if (rules->count)
+        output_job_add(&job, rules);
+    return output_job_end(&job, plans_run(plans, count, calibration_of(values), &job, session->isa, err), err);
 }
 
 /* A dry run's estimate is for all the outputs together. */
@@ -125,9 +131,13 @@ static bool report(const struct session *session, const struct write_values *val
     int64_t bytes = 0;
     bool ok = true;
     for (const struct plan *plan = plans; ok && plan < plans + count; plan++) {
-        ok = calibration_finish(values->calibration, session, plan->writer.output.files->path, false, values->dry_run,
-                                err);
-        bytes += output_size(&plan->writer.output);
+        if (values->share.number && !values->dry_run) {
+            print_share(session, values, &plan->output);
+            continue;
+        }
+        ok = calibration_finish(values->calibration, session, plan->output.files->path, false, values->dry_run, err);
+        note_written(values, plan->output.files->path);
+        bytes += output_size(&plan->output);
         route_log_note_run(&plan->routes, &session->reporter);
         if (ok && session->json)
             print_json(plan_json(plan, values, rules_path));
@@ -162,9 +172,7 @@ bool write_ggufs(const struct session *session, const struct write_values *value
     }
     if (ok)
         note_coverage(session, &plans[covered].coverage);
-    ok = ok &&
-         (values->dry_run || (plans_run(plans, count, calibration_of(values), session->isa, &session->reporter, err) &&
-                              (!rules.count || output_commit(&rules, err)))) &&
+    ok = ok && (values->dry_run || run_plans(session, values, plans, count, &rules, err)) &&
          report(session, values, plans, count, rules.count ? rules.files->path : NULL, err);
 
     output_close(&rules);

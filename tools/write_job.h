@@ -11,14 +11,25 @@ struct write_values {
     const char *model_name, *metadata, *chat_template;
     struct word_list overrides, removals;
     bool no_predictors, dry_run, force, fold_scales;
+    struct share share;
+    int join, save_every;
     struct calibration_job *calibration; /* NULL without one */
+    struct name_list *written;           /* if set, it gains the name that each output is opened by */
 };
+
+#define WRITE_DEFAULTS ((struct write_values){.join = NOT_GIVEN, .save_every = 120})
 
 extern const struct option write_options[];
 
 static inline struct calibration *calibration_of(const struct write_values *values)
 {
     return values->calibration ? &values->calibration->calibration : NULL;
+}
+
+static inline void note_written(const struct write_values *values, const char *path)
+{
+    if (values->written)
+        APPEND(values->written->names, values->written->count, alloc_printf("%s", path));
 }
 
 struct gguf_request {

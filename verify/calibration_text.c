@@ -11,7 +11,6 @@ static const struct {
 } foreign_formats[] = {
     {"\xFF\xFE", "is UTF-16; save it as UTF-8"},
     {"\xFE\xFF", "is UTF-16; save it as UTF-8"},
-    {"\x1F\x8B", "is compressed with gzip; decompress it"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd; decompress it"},
     {"\xFD\x37zXZ", "is compressed with xz; decompress it"},
     {"BZh91AY&SY", "is compressed with bzip2; decompress it"},
@@ -20,11 +19,16 @@ static const struct {
     {"GGUF\x03", "is a GGUF file, not a text"},
 };
 
-static bool check_is_text(struct span contents, struct error *err)
+bool text_check_format(struct span contents, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(foreign_formats); i++)
         if (span_starts(contents, foreign_formats[i].magic))
             return fail(err, "%s", foreign_formats[i].complaint);
+    return true;
+}
+
+static bool check_no_nul(struct span contents, struct error *err)
+{
     const char *nul = memchr(contents.data, 0, contents.size);
     return !nul || fail(err, "has a NUL at byte %td, so it is binary or UTF-16; use UTF-8 text or JSON Lines",
                         nul - contents.data);
@@ -88,7 +92,7 @@ static bool is_json_lines(const char *path, struct span contents)
 
 static bool add_contents(struct text *text, const char *path, struct span contents, struct error *err)
 {
-    if (!check_is_text(contents, err))
+    if (!text_check_format(contents, err) || !check_no_nul(contents, err))
         return false;
     contents = utf8_without_mark(contents);
     if (is_json_lines(path, contents))

@@ -13,4 +13,7 @@
  * mark is dropped, and a file that is not text is refused. */
 bool calibration_text_load(const char *path, int64_t limit, struct text *text, struct error *err);
 
+/* Refuses what starts like another encoding, an archive or a binary format. */
+bool text_check_format(struct span contents, struct error *err);
+
 #endif

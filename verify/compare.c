@@ -18,10 +18,12 @@ static void distance_add(struct distance *to, struct distance more)
 {
     to->error += more.error;
     to->norm += more.norm;
+    to->agreeing += more.agreeing;
+    to->opposed += more.opposed;
+    to->spot = more.spot.error > to->spot.error ? more.spot : to->spot;
 }
 
-/* A tied embedding stands in for the head. */
-static const struct tensor *counterpart(const struct model *model, const struct tensor *tensor)
+const struct tensor *compare_counterpart(const struct model *model, const struct tensor *tensor)
 {
     if (tensor->layer >= hparams_all_layers(&model->hp))
         return NULL;
@@ -33,7 +35,7 @@ static const struct tensor *counterpart(const struct model *model, const struct 
 static bool check_contains(const struct model *whole, const struct model *part, struct error *err)
 {
     for (int i = 0; i < part->tensor_count; i++) {
-        const struct tensor *tensor = &part->tensors[i], *other = counterpart(whole, tensor);
+        const struct tensor *tensor = &part->tensors[i], *other = compare_counterpart(whole, tensor);
         bool may_lack = (whole->is_checkpoint && role_traits[tensor->role].columns == D_ROPE_PAIRS) ||
                         (tensor->layer >= part->hp.layers && !whole->hp.predictors);
         if (!other && !may_lack)
@@ -45,19 +47,43 @@ static bool check_contains(const struct model *whole, const struct model *part, 
     return true;
 }
 
-static struct distance row_distance(const float *found, const float *expected, int64_t count)
+INLINE struct distance run_distance(const float *found, const float *expected, int64_t count)
 {
-    enum { CHAINS = 8 };
+    enum { CHAINS = 4 };
     double error[CHAINS] = {0}, norm[CHAINS] = {0};
+    float agreeing[CHAINS] = {0}, opposed[CHAINS] = {0};
     for (int64_t at = 0; at < count; at += CHAINS)
         for (int i = 0; i < MIN(CHAINS, count - at); i++) {
-            double weight = expected[at + i], difference = found[at + i] - weight;
+            float weight = expected[at + i], product = found[at + i] * weight;
+            double difference = (double)found[at + i] - weight;
             error[i] += difference * difference;
-            norm[i] += weight * weight;
+            norm[i] += (double)weight * weight;
+            agreeing[i] += fabsf(weight) * (float)(product > 0);
+            opposed[i] += fabsf(weight) * (float)(product < 0);
         }
     struct distance sum = {0};
     for (int i = 0; i < CHAINS; i++)
-        distance_add(&sum, (struct distance){error[i], norm[i]});
+        distance_add(&sum, (struct distance){error[i], norm[i], agreeing[i], opposed[i]});
+    return sum;
+}
+
+/* `runs` is room for one distance for each run of the row. */
+static struct distance row_distance(const float *found, const float *expected, int64_t count, struct view_origin origin,
+                                    struct distance *runs)
+{
+    struct distance sum = {0};
+    int64_t whole = count / SPOT_COLUMNS, done = whole * SPOT_COLUMNS;
+    for (int64_t i = 0; i < whole; i++)
+        distance_add(&sum, runs[i] = run_distance(found + i * SPOT_COLUMNS, expected + i * SPOT_COLUMNS, SPOT_COLUMNS));
+    distance_add(&sum, runs[whole] = run_distance(found + done, expected + done, count - done));
+
+    double usual = SPOT_COLUMNS * fmax(sum.norm / (double)count, NEGLIGIBLE_WEIGHT * NEGLIGIBLE_WEIGHT);
+    for (int64_t i = 0; i <= whole; i++) {
+        double scale = MAX(runs[i].norm, usual);
+        if (runs[i].error > sum.spot.error * scale)
+            sum.spot = (struct spot){(float)fmin(runs[i].error / scale, FLT_MAX), (int32_t)origin.row,
+                                     (int32_t)(origin.column + i * SPOT_COLUMNS)};
+    }
     return sum;
 }
 
@@ -66,7 +92,7 @@ static const float *reference_rows(const struct comparison *comparison, const st
                                    int64_t rows, struct workspace *workspace, struct error *err)
 {
     struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
-    const struct tensor *tensor = counterpart(comparison->reference, unit->tensor);
+    const struct tensor *tensor = compare_counterpart(comparison->reference, unit->tensor);
     const struct view *view = &tensor->views[origin.expert];
     struct unit theirs = {
         tensor, view, origin.expert, origin.row + unit->first + row, rows, comparison->reference->path, unit->isa};
@@ -81,6 +107,10 @@ static bool compare_unit(void *context, const struct unit *unit, struct workspac
     const struct comparison *comparison = context;
     const struct tensor_distance *result = &comparison->tensors[unit->tensor - comparison->model->tensors];
     int64_t columns = unit->view->columns, stride = unit->tensor->shape.dims[0];
+    struct view_origin origin = tensor_view_origin(unit->tensor, unit->index);
+    origin.row += unit->first;
+    if (!buffer_reserve(&workspace->codes, (columns / SPOT_COLUMNS + 1) * (int64_t)sizeof(struct distance), err))
+        return false;
     for (int64_t row = 0; result->compared && row < unit->count; row += PIECE_ROWS) {
         int64_t rows = MIN(PIECE_ROWS, unit->count - row);
         const float *found = unit_decode(unit, &workspace->strip, row, rows, FLT_MAX, "", err);
@@ -88,8 +118,9 @@ static bool compare_unit(void *context, const struct unit *unit, struct workspac
         if (!expected)
             return false;
         int64_t piece = unit->index * divide_up(unit->view->rows, PIECE_ROWS) + (unit->first + row) / PIECE_ROWS;
-        for (int64_t i = 0; i < rows; i++)
-            distance_add(&result->pieces[piece], row_distance(found + i * columns, expected + i * stride, columns));
+        for (int64_t i = 0; i < rows; i++, origin.row++)
+            distance_add(&result->pieces[piece], row_distance(found + i * columns, expected + i * stride, columns,
+                                                              origin, workspace->codes.data));
     }
     return true;
 }
@@ -108,7 +139,7 @@ bool compare_weights(struct comparison *comparison, const struct model *model, c
         return false;
     for (int i = 0; i < model->tensor_count; i++)
         comparison->tensors[i] = (struct tensor_distance){
-            .compared = counterpart(reference, &model->tensors[i]),
+            .compared = compare_counterpart(reference, &model->tensors[i]),
             .experts = alloc_zeroed((size_t)model->tensors[i].shape.dims[2], sizeof(struct distance)),
             .pieces = alloc_zeroed((size_t)piece_count(&model->tensors[i]), sizeof(struct distance)),
         };

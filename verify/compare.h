@@ -6,9 +6,24 @@
 #include "common/reporter.h"
 #include "formats/model/model.h"
 
-/* Sums of squares: of the differences, and of the reference's weights. */
+#define SPOT_COLUMNS 32
+
+/* A reference's weights count as at least this large, since formats flush much smaller ones to zero. */
+#define NEGLIGIBLE_WEIGHT 3e-4
+
 struct distance {
-    double error, norm;
+    double error, norm; /* sums of squares: of the differences, and of the reference's weights */
+
+    /* Sums of the reference's magnitudes: where the model has the same sign, and where it has the other. No scale on a
+     * row or a column changes them. */
+    float agreeing, opposed;
+
+    /* The worst run of SPOT_COLUMNS. Its squared error is over its own squared weights or, if more, its row's average.
+     */
+    struct spot {
+        float error;
+        int32_t row, column;
+    } spot;
 };
 
 /* The root mean square of the error over that of the weights. It is infinite if only the weights are zero. */
@@ -30,6 +45,9 @@ struct comparison {
 /* A tensor that only one has, or that differs in shape, is an error. So is a weight of the model that is not finite. */
 bool compare_weights(struct comparison *comparison, const struct model *model, const struct model *reference,
                      enum isa isa, const struct reporter *reporter, struct error *err);
+
+/* The tensor of `model` that has the place of another model's, or NULL. A tied embedding stands in for the head. */
+const struct tensor *compare_counterpart(const struct model *model, const struct tensor *tensor);
 
 void comparison_free(struct comparison *comparison);
 

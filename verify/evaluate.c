@@ -1,5 +1,7 @@
 #include "verify/evaluate.h"
 
+#include "quant/stream.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -45,14 +47,22 @@ static int64_t scored_row(int64_t length, struct positions scored, int64_t index
     return index / scored.count * length + scored.first + index % scored.count;
 }
 
-static bool check_finite(const struct subject *subject, int64_t first, int64_t end, int64_t per_chunk,
+static bool check_finite(const struct evaluation *evaluation, const struct subject *subject, int64_t first, int64_t end,
                          struct error *err)
 {
-    for (int64_t i = first * per_chunk; i < end * per_chunk; i++)
-        if (!isfinite(subject->scores[i].nll) || !isfinite(subject->scores[i].kld))
-            return fail(err, "%s: gives NaN or infinite logits in chunk %" PRId64 "; the model is broken",
-                        subject->model.path, i / per_chunk + 1);
-    return true;
+    int64_t per_chunk = corpus_scored(evaluation->corpus).count, i = first * per_chunk;
+    while (subject->scores && i < end * per_chunk && isfinite(subject->scores[i].nll) &&
+           isfinite(subject->scores[i].kld))
+        i++;
+    if (!subject->scores || i == end * per_chunk)
+        return true;
+    struct error cause;
+    error_set(err, false, "%s: gives NaN or infinite logits in chunk %" PRId64 "; the model is broken",
+              subject->model.path, evaluation->corpus->first_chunk + i / per_chunk + 1);
+    if (!stream_check_finite(
+            (struct stream_job){&subject->model, .isa = evaluation->isa, .reporter = evaluation->reporter}, &cause))
+        error_append(err, "\n  %s", cause.text);
+    return false;
 }
 
 /* One logit of every position shows the observer the head's input. Only the scored positions go on. */
@@ -84,6 +94,12 @@ static bool run_layers(const struct evaluation *evaluation, struct pass *passes,
     bool ok = true;
     for (int i = 0; ok && i < evaluation->count; i++) {
         struct pass *pass = &passes[i];
+        const struct view *states = evaluation->subjects[i].states;
+        if (states) {
+            int64_t per_chunk = corpus_scored(corpus).count;
+            ok = pass_restore(pass, states, (corpus->first_chunk + first) * per_chunk, chunks * per_chunk, err);
+            continue;
+        }
         pass->observer = evaluation->observer;
         ok = pass_embed(pass, corpus->tokens + first * corpus->length, chunks, err);
         for (int layer = 0, layers = pass->model->hp.layers; ok && layer < layers; layer++) {
@@ -108,13 +124,11 @@ static bool score_wave(const struct evaluation *evaluation, struct pass *passes,
     int32_t *targets = alloc_zeroed((size_t)(chunks * scored.count), sizeof *targets);
     struct token_score **scores = alloc_zeroed((size_t)evaluation->count, sizeof(struct token_score *));
     for (int64_t i = 0; i < chunks * scored.count; i++)
-        targets[i] = corpus->tokens[first * corpus->length + scored_row(corpus->length, scored, i) + 1];
+        targets[i] = corpus_target(corpus, first * scored.count + i);
     for (int i = 0; i < evaluation->count; i++)
         scores[i] = evaluation->subjects[i].scores + first * scored.count;
 
     bool ok = head_score(passes, evaluation->count, evaluation->has_reference, targets, scores, err);
-    for (int i = 0; ok && i < evaluation->count; i++)
-        ok = check_finite(&evaluation->subjects[i], first, first + chunks, scored.count, err);
     free(scores);
     free(targets);
     return ok;
@@ -126,11 +140,12 @@ static bool open_subject(const struct evaluation *evaluation, int index, struct 
     const struct corpus *corpus = evaluation->corpus;
     struct subject *subject = &evaluation->subjects[index];
     if (!evaluation->unscored)
-        subject->scores = alloc_zeroed((size_t)(corpus->chunks * corpus_scored(corpus).count), sizeof *subject->scores);
+        subject->scores = alloc_zeroed((size_t)corpus_scored_count(corpus), sizeof *subject->scores);
     if ((index > 0 && !check_same_vocabulary(&evaluation->subjects[0].model, &subject->model, err)) ||
-        !pass_open(pass, engine, &subject->model, subject->arithmetic, corpus->length, err))
+        !pass_open(pass, engine, &subject->model, subject->arithmetic, corpus->length, err) ||
+        !pass_self_extend(pass, evaluation->extend, err))
         return false;
-    if (corpus->length > subject->model.hp.context)
+    if (corpus->length > subject->model.hp.context && !pass->extend.group && !subject->states)
         report_note(evaluation->reporter, "%s declares a context of only %d", subject->model.path,
                     subject->model.hp.context);
     return true;
@@ -149,8 +164,11 @@ bool evaluate(const struct evaluation *evaluation, struct error *err)
     for (int64_t first = 0, chunks = 0; ok && first < corpus->chunks; first += chunks) {
         chunks = chunks_per_wave(evaluation, MIN(period - first % period, corpus->chunks - first));
         ok = run_layers(evaluation, passes, first, chunks, err) &&
-             (evaluation->unscored || score_wave(evaluation, passes, first, chunks, err)) &&
-             (!evaluation->wave_done || evaluation->wave_done(evaluation, first, first + chunks, err));
+             (!evaluation->at_head || evaluation->at_head(evaluation, passes, first, err)) &&
+             (evaluation->unscored || score_wave(evaluation, passes, first, chunks, err));
+        for (int i = 0; ok && i < evaluation->count; i++)
+            ok = check_finite(evaluation, &evaluation->subjects[i], first, first + chunks, err);
+        ok = ok && (!evaluation->wave_done || evaluation->wave_done(evaluation, first, first + chunks, err));
     }
     report_progress(evaluation->reporter, corpus->chunks * corpus->length, corpus->chunks * corpus->length, "tokens");
 

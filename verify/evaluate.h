@@ -10,6 +10,7 @@ struct subject {
     struct model model;
     enum arithmetic arithmetic;
     struct token_score *scores; /* filled in: one for each scored position, in order; the caller frees them */
+    const struct view *states;  /* of a stored reference: the head's input at each scored position */
 };
 
 struct evaluation {
@@ -22,8 +23,13 @@ struct evaluation {
     const struct reporter *reporter;
 
     struct observer *observer; /* if set, it sees every position once at every matrix, the head included */
-    bool unscored;             /* no logits are computed, and subjects get no scores */
+    bool unscored;             /* no logits are computed; any scores are the caller's work */
     int64_t period;            /* if not 0, a wave ends at every multiple of this many chunks */
+
+    struct self_extend extend;
+
+    /* Called, if set, with a wave's passes when they have reached the head. */
+    bool (*at_head)(const struct evaluation *evaluation, struct pass *passes, int64_t first, struct error *err);
 
     /* Called, if set, when the chunks from `first` up to `end` are done. */
     bool (*wave_done)(const struct evaluation *evaluation, int64_t first, int64_t end, struct error *err);

@@ -20,13 +20,24 @@ struct estimate moments_mean(struct moments moments);
 /* From the mean negative log-likelihood. */
 struct estimate perplexity_from(struct estimate nll);
 
+/* Sorts the values. */
+double quantile_of(double *values, int64_t count, double fraction);
+
+/* llama-perplexity's, from the largest down. */
+enum { QUANTILE_COUNT = 13 };
+extern const struct quantile {
+    double fraction;
+    const char *label, *key;
+} quantiles[QUANTILE_COUNT];
+
 struct summary {
     int64_t tokens;
     struct estimate ppl;
 
-    /* Only with a reference. */
-    struct estimate reference_ppl, ppl_ratio, kld, same_top;
-    double kld_median, kld_p99, kld_max;
+    /* Only with a reference. Delta p is the change in the probability of the text's own next token. */
+    struct estimate reference_ppl, log_ppl_ratio, ppl_ratio, ppl_difference, kld, delta_p, delta_p_rms, same_top;
+    double correlation; /* of the two models' log-likelihoods */
+    double kld_at[QUANTILE_COUNT], delta_p_at[QUANTILE_COUNT];
 };
 
 /* `reference` may be NULL. */

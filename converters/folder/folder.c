@@ -123,10 +123,11 @@ void folder_add_arrays(struct folder *folder, const char *module, int64_t rows, 
     }
 }
 
-bool folder_start(struct folder *folder, struct error *err)
+bool folder_start(struct folder *folder, struct output_job *job, struct error *err)
 {
     const char *loader = folder->request.type->experts_only ? "kt-kernel" : "a server";
-    return shards_start(&folder->shards, &folder->model->files, loader, err);
+    output_job_add(job, &folder->shards.output);
+    return shards_make_folder(&folder->shards, loader, err) && output_job_start(job, err);
 }
 
 bool folder_put_packed(struct folder *folder, const struct folder_item *item, int part, int64_t first, int64_t count,

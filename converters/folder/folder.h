@@ -2,7 +2,7 @@
 #ifndef INGOT_CONVERTERS_FOLDER_FOLDER_H
 #define INGOT_CONVERTERS_FOLDER_FOLDER_H
 
-#include "common/reporter.h"
+#include "common/output_job.h"
 #include "converters/folder/shards.h"
 #include "formats/model/model.h"
 
@@ -63,7 +63,7 @@ struct folder {
 bool folder_lay_out(struct folder *folder, const struct model *model, struct folder_request request, const char *path,
                     const struct reporter *reporter, struct error *err);
 
-bool folder_start(struct folder *folder, struct error *err);
+bool folder_start(struct folder *folder, struct output_job *job, struct error *err);
 
 /* Places `count` rows from `first` of one part of a packed item, as packed_put_codes and packed_put_scales made them.
  */

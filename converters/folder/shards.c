@@ -8,15 +8,14 @@
 void shards_open(struct shard_set *set, const char *folder, bool indexed)
 {
     set->folder = alloc_printf("%s", folder);
+    set->output.stem = path_join(folder, "ingot");
     set->index = indexed ? json_object() : NULL;
 }
 
 static void add_file(struct shard_set *set, const char *name, struct text *start, int64_t more_bytes)
 {
     char *path = path_join(set->folder, name);
-    int count = set->output.count;
-    APPEND(set->starts, count, *start);
-    output_add(&set->output, path, (int64_t)start->size + more_bytes);
+    output_add(&set->output, path, *start, (int64_t)start->size + more_bytes);
     *start = (struct text){0};
     free(path);
 }
@@ -98,26 +97,20 @@ static bool check_no_strangers(const struct shard_set *set, const char *loader, 
     return ok;
 }
 
-bool shards_start(struct shard_set *set, const struct file_set *inputs, const char *loader, struct error *err)
+bool shards_make_folder(struct shard_set *set, const char *loader, struct error *err)
 {
-    bool ok = output_make_folder(set->folder, &set->made_folder, err) && check_no_strangers(set, loader, err) &&
-              output_create(&set->output, inputs, err);
-    for (int i = 0; ok && i < set->output.count; i++)
-        ok = output_write(&set->output.files[i], 0, set->starts[i].data, (int64_t)set->starts[i].size, err);
-    return ok;
+    return output_make_folder(set->folder, &set->made_folder, err) && check_no_strangers(set, loader, err);
 }
 
 bool shards_put(struct shard_set *set, struct slot slot, struct slab slab, const void *bytes, struct error *err)
 {
-    int file = set->first_shard + slot.shard;
-    slab.offset += (int64_t)set->starts[file].size + slot.offset;
-    return output_write_slab(&set->output.files[file], slab, bytes, err);
+    struct output_file *file = shards_file(set, slot);
+    slab.offset += (int64_t)file->start.size + slot.offset;
+    return output_write_slab(file, slab, bytes, err);
 }
 
 void shards_close(struct shard_set *set)
 {
-    for (int i = 0; i < set->output.count; i++)
-        text_free(&set->starts[i]);
     for (int i = 0; i < set->shard_count; i++)
         text_free(&set->shards[i].header);
     output_close(&set->output);
@@ -126,7 +119,6 @@ void shards_close(struct shard_set *set)
     json_decref(set->header.entries);
     json_decref(set->index);
     free(set->folder);
-    free(set->starts);
     free(set->shards);
     *set = (struct shard_set){0};
 }

@@ -9,7 +9,6 @@ struct shard_set {
     char *folder;
     bool made_folder;
     struct output output;
-    struct text *starts; /* what each file of the output starts with: all of a small file, or a header */
 
     /* These serve while tensors are added. */
     struct safetensors_header header;
@@ -39,9 +38,13 @@ struct slot shards_add(struct shard_set *set, const char *name, const char *dtyp
 /* Names the shards STEM-00001-of-0000N.safetensors and sizes them. Nothing is created yet. */
 void shards_finish(struct shard_set *set, const char *stem);
 
-/* Creates the folder and the partial files. A folder with other safetensors files is refused, as `loader` would load
- * those too. */
-bool shards_start(struct shard_set *set, const struct file_set *inputs, const char *loader, struct error *err);
+/* Creates the folder. One with other safetensors files is refused, as `loader` would load those too. */
+bool shards_make_folder(struct shard_set *set, const char *loader, struct error *err);
+
+static inline struct output_file *shards_file(const struct shard_set *set, struct slot slot)
+{
+    return &set->output.files[set->first_shard + slot.shard];
+}
 
 /* The slab's offset is from the slot. */
 bool shards_put(struct shard_set *set, struct slot slot, struct slab slab, const void *bytes, struct error *err);

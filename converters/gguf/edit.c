@@ -155,7 +155,8 @@ bool chat_template_load(const char *path, struct text *text, struct error *err)
 {
     struct text contents = {0};
     bool ok = file_load(path, MAX_TEMPLATE, &contents, err) &&
-              (utf8_valid(text_span(&contents)) || fail(err, "%s: is not UTF-8", path));
+              ((utf8_valid(text_span(&contents)) && strlen(contents.data) == contents.size) ||
+               fail(err, "%s: is not UTF-8", path));
     if (ok)
         text_add_replacing(text, utf8_without_mark(text_span(&contents)), "\r\n", "\n");
     text_free(&contents);

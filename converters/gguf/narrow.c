@@ -81,8 +81,7 @@ static bool fit_tensors(struct model *model, const struct reporter *reporter, st
     if (arch->quirks & NEEDS_HEAD && model->tensor_count)
         model_untie(model);
     if (arch->narrow_scale_layers) /* a scale that llama.cpp does not assume goes into the queries */
-        model_scale_queries(model, arch_spec(arch, T_Q_NORM) ? T_Q_NORM : T_Q,
-                            model->hp.attention_scale / gguf_assumed_scale(model));
+        model_scale_queries(model, arch_query_scale_role(arch), model->hp.attention_scale / gguf_assumed_scale(model));
     return true;
 }
 

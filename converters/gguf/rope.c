@@ -57,7 +57,7 @@ static void write_amplitude(struct model *model)
     if (hp->latent.rank && hp->rope.scaling == ROPE_YARN && hp->rope.factor > 1) {
         double gain = sqrt(hp->attention_scale * sqrt(hp->head_size));
         if (model->arch->quirks & NO_LOG_MULTIPLIER) {
-            model_scale_queries(model, T_Q_A_NORM, (float)pow(gain / hp->rope.amplitude, 2));
+            model_scale_queries(model, arch_query_scale_role(model->arch), (float)pow(gain / hp->rope.amplitude, 2));
         } else {
             multiplier = (float)((gain / hp->rope.amplitude - 1) / log((double)hp->rope.factor));
             key_set_f32(model, LOG_MULTIPLIER, multiplier);

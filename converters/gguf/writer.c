@@ -92,8 +92,8 @@ static int64_t lay_out_shard(struct text *header, const struct model *model, int
     return data_at + data;
 }
 
-bool gguf_writer_plan(struct gguf_writer *writer, const struct model *model, const char *path,
-                      const struct split_options *split, struct placement *placements, struct error *err)
+bool gguf_lay_out(struct output *output, const struct model *model, const char *path, const struct split_options *split,
+                  struct placement *placements, struct error *err)
 {
     int count = split->like_source ? assign_like_source(model, placements) : assign_by_limits(model, split, placements);
     if (count > GGUF_MAX_SHARDS)
@@ -101,29 +101,13 @@ bool gguf_writer_plan(struct gguf_writer *writer, const struct model *model, con
 
     struct span prefix = span_of(path);
     prefix.size -= span_ends(prefix, ".gguf") ? strlen(".gguf") : 0;
-    writer->headers = alloc_zeroed((size_t)count, sizeof *writer->headers);
+    output->stem = alloc_printf("%s", path);
     for (int shard = 0; shard < count; shard++) {
         char *shard_path = count > 1 ? gguf_shard_path(prefix, shard, count) : alloc_printf("%s", path);
-        output_add(&writer->output, shard_path,
-                   lay_out_shard(&writer->headers[shard], model, shard, count, placements));
+        struct text header = {0};
+        int64_t size = lay_out_shard(&header, model, shard, count, placements);
+        output_add(output, shard_path, header, size);
         free(shard_path);
     }
     return true;
-}
-
-bool gguf_writer_start(struct gguf_writer *writer, const struct file_set *inputs, struct error *err)
-{
-    bool ok = output_create(&writer->output, inputs, err);
-    for (int i = 0; ok && i < writer->output.count; i++)
-        ok = output_write(&writer->output.files[i], 0, writer->headers[i].data, (int64_t)writer->headers[i].size, err);
-    return ok;
-}
-
-void gguf_writer_close(struct gguf_writer *writer)
-{
-    for (int i = 0; i < writer->output.count; i++)
-        text_free(&writer->headers[i]);
-    free(writer->headers);
-    output_close(&writer->output);
-    writer->headers = NULL;
 }

@@ -20,19 +20,9 @@ struct placement {
     int64_t offset;
 };
 
-struct gguf_writer {
-    struct output output;
-    struct text *headers; /* one for each file of the output */
-};
-
-/* Takes each tensor's type from `placements`, fills in its shard and offset, and names and sizes the output's files.
- * Nothing is created yet. */
-bool gguf_writer_plan(struct gguf_writer *writer, const struct model *model, const char *path,
-                      const struct split_options *split, struct placement *placements, struct error *err);
-
-/* Creates the partial files and writes their headers. */
-bool gguf_writer_start(struct gguf_writer *writer, const struct file_set *inputs, struct error *err);
-
-void gguf_writer_close(struct gguf_writer *writer);
+/* Takes each tensor's type from `placements`, fills in its shard and offset, and gives the empty output its files with
+ * their headers. Nothing is created yet. */
+bool gguf_lay_out(struct output *output, const struct model *model, const char *path, const struct split_options *split,
+                  struct placement *placements, struct error *err);
 
 #endif

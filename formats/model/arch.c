@@ -116,6 +116,13 @@ const struct tensor_spec *arch_spec(const struct arch *arch, enum role role)
     return NULL;
 }
 
+enum role arch_query_scale_role(const struct arch *arch)
+{
+    if (arch->narrow_scale_layers)
+        return arch_spec(arch, T_Q_NORM) ? T_Q_NORM : T_Q;
+    return arch->quirks & NO_LOG_MULTIPLIER ? T_Q_A_NORM : T_UNKNOWN;
+}
+
 bool arch_applies_scale(const struct arch *arch, enum role role)
 {
     if (role == T_Q || role == T_K || role == T_V || role == T_ATTN_OUT)

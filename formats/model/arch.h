@@ -158,6 +158,9 @@ extern const struct tensor_spec decoder_tensors[], post_norm_decoder_tensors[], 
 /* NULL if the architecture has no such role. */
 const struct tensor_spec *arch_spec(const struct arch *arch, enum role role);
 
+/* The tensors into which a GGUF moves the part of the attention scale that it cannot state; or T_UNKNOWN. */
+enum role arch_query_scale_role(const struct arch *arch);
+
 bool arch_applies_scale(const struct arch *arch, enum role role);
 
 /* Calls `visit` for each tensor that a model of these sizes can have: those outside the layers, then layer by layer. */

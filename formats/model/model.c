@@ -40,6 +40,17 @@ struct view_origin tensor_view_origin(const struct tensor *tensor, int index)
                                 by_columns ? part * view->columns : 0};
 }
 
+int64_t tensor_stored_bytes(const struct tensor *tensor)
+{
+    const struct view *view = tensor->views, *root = view_root(view);
+    if (!root->packed)
+        return type_bytes(root->type, shape_size(&tensor->shape));
+    int64_t bytes = 0;
+    for (enum packed_array array = 0; array < PACKED_ARRAYS; array++)
+        bytes += packed_bytes((struct packed_shape){&root->packed->format, view->rows, view->columns}, array);
+    return bytes * tensor->view_count;
+}
+
 struct tensor *model_add_tensor(struct model *model, struct tensor tensor, int view_count)
 {
     tensor.views = alloc_zeroed((size_t)view_count, sizeof *tensor.views);

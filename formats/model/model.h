@@ -92,6 +92,9 @@ static inline int tensor_parts(const struct tensor *tensor)
     return tensor_is_experts(tensor) ? tensor->view_count / (int)tensor->shape.dims[2] : 1;
 }
 
+/* In its files. */
+int64_t tensor_stored_bytes(const struct tensor *tensor);
+
 /* Where a view starts in its tensor. */
 struct view_origin {
     int expert;

@@ -1,5 +1,5 @@
 /* Every pass carries all the tokens, the original model's half a layer ahead of the quantized ones'. */
-#include "quant/calibrate/calibrator.h"
+#include "quant/calibrate/progress.h"
 
 #include "engine/steps.h"
 
@@ -138,14 +138,16 @@ static bool run_ffn(struct calibrator *calibrator, struct error *err)
 }
 
 /* The head's solved form takes the room of the layers' activations. */
-static bool run_model(struct calibrator *calibrator, const struct reporter *reporter, struct error *err)
+static bool run_model(struct calibrator *calibrator, struct progress *progress, struct error *err)
 {
-    int layers = calibrator->model->hp.layers;
-    bool ok = run_all(calibrator, PART_START, err);
-    for (int layer = 0; ok && layer < layers; layer++) {
-        report_progress(reporter, layer, layers, "layers");
+    const struct reporter *reporter = progress->job->reporter;
+    int layers = calibrator->model->hp.layers, first = (int)progress->mark.layers;
+    bool ok = run_all(calibrator, PART_START, err) && progress_restore(progress, calibrator, err);
+    for (int layer = first; ok && layer < layers; layer++) {
+        report_progress(reporter, layer - first, layers - first, "layers");
         calibrator->layer = layer;
-        ok = run_all(calibrator, PART_ATTENTION, err) && run_ffn(calibrator, err);
+        ok = run_all(calibrator, PART_ATTENTION, err) && run_ffn(calibrator, err) &&
+             progress_end_layer(progress, calibrator, err);
     }
     run_all(calibrator, PART_RELEASE, err);
     ok = ok && run_all(calibrator, PART_FINISH, err) && run_all(calibrator, PART_HEAD, err);
@@ -153,8 +155,9 @@ static bool run_model(struct calibrator *calibrator, const struct reporter *repo
     return ok;
 }
 
-static bool run_round(struct calibration *calibration, struct delivery *deliveries, int count, struct error *err)
+static bool run_round(struct calibration *calibration, struct progress *progress, int count, struct error *err)
 {
+    struct delivery *deliveries = progress->deliveries + progress->mark.round;
     const struct stream_job *job = deliveries->job;
     int followers = calibration->without_drift ? 1 : count;
     struct calibrator calibrator = {
@@ -169,8 +172,7 @@ static bool run_round(struct calibration *calibration, struct delivery *deliveri
     };
     for (int i = 0; i < followers; i++)
         calibrator.followers[i] = (struct follower){.deliveries = &deliveries[i], .delivery_count = count / followers};
-    calibration->experts = calibration->experts_reached = 0;
-    bool ok = run_model(&calibrator, job->reporter, err);
+    bool ok = run_model(&calibrator, progress, err);
 
     run_all(&calibrator, PART_RELEASE, err);
     pass_close(&calibrator.original.pass);
@@ -189,11 +191,14 @@ bool calibrate_run(struct calibration *calibration, const struct calibrated_outp
 {
     struct delivery *deliveries = alloc_zeroed((size_t)count, sizeof *deliveries);
     int at_once = calibration->without_drift ? count : calibration->at_once;
-    bool ok = true;
     for (int i = 0; i < count; i++)
         delivery_open(&deliveries[i], outputs[i].job, outputs[i].targets);
-    for (int first = 0; ok && first < count; first += at_once)
-        ok = run_round(calibration, deliveries + first, MIN(at_once, count - first), err);
+    struct progress progress;
+    bool ok = progress_open(&progress, deliveries, count, err);
+    for (int first = (int)progress.mark.round; ok && first < count; first += at_once) {
+        ok = run_round(calibration, &progress, MIN(at_once, count - first), err);
+        progress.mark = (struct progress_mark){.round = first + at_once};
+    }
     for (int i = 0; i < count; i++) {
         ok = ok && delivery_finish(&deliveries[i], err);
         delivery_close(&deliveries[i]);

@@ -11,6 +11,7 @@ struct calibration {
     int64_t length, chunks;
     bool without_drift; /* error feedback alone, under the original's inputs */
     int at_once;        /* outputs that follow one run of the original, with drift correction */
+    int save_every;     /* seconds between saves of the state, which are made after a layer */
 
     /* Filled in, over all layers. */
     int experts, experts_reached;
@@ -22,7 +23,8 @@ struct calibrated_output {
     const struct target *targets; /* they follow the pieces, with TYPE_NONE for those that the solver does not make */
 };
 
-/* In place of stream_run, for jobs on one model. Each gets the bytes that it would get alone. */
+/* In place of stream_run, for jobs on one model. Each gets the bytes that it would get alone. They share one
+ * output job, and go on from its state. */
 bool calibrate_run(struct calibration *calibration, const struct calibrated_output *outputs, int count,
                    struct error *err);
 

@@ -106,6 +106,8 @@ bool delivery_solve(struct delivery *delivery, struct matrix_solver *solver, int
     job.pieces = &piece;
     job.piece_count = 1;
     job.first_piece = number;
+    job.skipped = NULL;
+    job.output = NULL;
     job.reporter = &(struct reporter){0};
     return stream_run(&job, err) && (result.type != TYPE_GROUP_I8 ||
                                      narrow_groups(delivery, &delivery->solved[delivery->solved_count - 1].view, err));
@@ -139,6 +141,7 @@ bool delivery_finish(struct delivery *delivery, struct error *err)
 {
     struct stream_job job = *delivery->job;
     job.skipped = delivery->written;
+    job.output = NULL; /* several deliveries would give their units the same numbers */
     return stream_run(&job, err);
 }
 

@@ -72,6 +72,7 @@ struct calibration_needs calibration_needs(const struct model *model, bool exper
     needs.in_head =
         (struct memory_use){fixed + (experts_only ? 0 : type_bytes(TYPE_Q8_0, hp->vocab * embd)), 10 * embd};
     needs.per_output = (struct memory_use){hp->experts ? 4 * embd * embd : 0, 11 * embd};
+    needs.state_per_token = type_bytes(TYPE_F32, embd + 16);
     return needs;
 }
 

@@ -10,6 +10,7 @@ struct calibration_needs {
     struct memory_use {
         int64_t fixed, per_token;
     } in_layers, in_head, per_output; /* the last is for each further output that has drift correction */
+    int64_t state_per_token;          /* on disk, for each pass */
 
     /* Multiply-adds, counting those in F32 as the packed ones that take as long. */
     double fixed_work, token_work, survey_work;

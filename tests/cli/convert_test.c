@@ -137,16 +137,6 @@ TEST(an_output_is_replaced_only_when_asked_and_only_whole)
     expect(1, "another process is writing", "flock busy.gguf.partial ingot-convert in.gguf busy.gguf");
 }
 
-TEST(a_killed_run_leaves_no_output_and_the_next_one_cleans_up)
-{
-    /* The generic vectors are slow enough to be caught in the act. */
-    expect_ok(
-        "ingot-quantize --isa wide -t 1 $TINY k.gguf IQ4_XS & "
-        "while [ ! -s k.gguf.partial ] && [ ! -e k.gguf ]; do sleep 0.01; done; kill -9 $!; wait; test ! -e k.gguf");
-    expect_ok("ingot-quantize $TINY k.gguf Q8_0 && ingot-quantize $TINY fresh.gguf Q8_0 && cmp k.gguf fresh.gguf");
-    expect_ok("test ! -e k.gguf.partial");
-}
-
 static void expect_header_refused(struct text *header, const char *message)
 {
     write_file("bad.gguf", header->data, header->size);
@@ -190,7 +180,6 @@ int main(void)
         scratch_test(text_from_a_file_reaches_the_terminal_as_text),
         scratch_test(the_input_is_never_the_output),
         scratch_test(an_output_is_replaced_only_when_asked_and_only_whole),
-        scratch_test(a_killed_run_leaves_no_output_and_the_next_one_cleans_up),
         scratch_test(headers_past_the_limits_are_refused),
     };
     return cmocka_run_group_tests_name("convert", tests, NULL, NULL);

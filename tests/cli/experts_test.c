@@ -125,7 +125,8 @@ TEST(comparing_weights_finds_an_expert_that_no_text_reaches)
             values[i] = -values[i];
         fixture_save(&fixture, broken ? "bad" : "good", 1);
     }
-    expect_ok("ingot-quantize bad q.gguf Q8_0 && ingot-perplexity -m q.gguf --reference good --max-kld 0.01 " SHORT);
+    expect_ok("ingot-quantize bad q.gguf Q8_0 && ingot-perplexity -m q.gguf --reference good --no-audit --max-kld "
+              "0.01 " SHORT);
     expect(0, "in blk.1.ffn_up_exps.weight, expert 2", "ingot-inspect q.gguf --against good");
     expect_ok("ingot-inspect bad --against good --json");
     assert_float_equal(last_number("worst_error"), 2, 1e-6);

@@ -74,7 +74,6 @@ TEST(the_peers_options)
     expect(0, "PPL = 21.5786",
            "ingot-perplexity -m $TINY -b 2048 -ub 512 -ngl 99 -fa on -ot exps=CPU --cpu-moe --n-cpu-moe 3 "
            "--no-mmap --mlock --no-warmup --seed 1 -fa -ctk f32 --ctx_size 64 " SHORT);
-    expect_usage("pass --reference", "ingot-perplexity -m $TINY --kl-divergence-base x " SHORT);
     expect_usage("--hellaswag is not supported", "ingot-perplexity -m $TINY --hellaswag " SHORT);
     expect_usage("--ppl-stride is not supported", "ingot-perplexity -m $TINY --ppl-stride 32 " SHORT);
     expect_usage("quantized cache", "ingot-perplexity -m $TINY -ctk q8_0 " SHORT);
@@ -93,6 +92,9 @@ TEST(texts)
     /* A mark is three tokens, and a broken byte is the three of U+FFFD. */
     write_file("t", "\xEF\xBB\xBF\xFF\0\r\n", 7);
     expect(1, "has 8 tokens", "ingot-perplexity -m $TINY -f t");
+    expect(0, "PPL = 21.5786", "gzip <$SAMPLE >t && ingot-perplexity -m $TINY -f t -c 128 --chunks 4");
+    expect(1, "cut: is a gzip file that is damaged", "head -c 4000 t >cut && ingot-perplexity -m $TINY -f cut -c 128");
+    expect(1, "t: is UTF-16", "iconv -f UTF-8 -t UTF-16 $SAMPLE >t && ingot-perplexity -m $TINY -f t");
     expect(0, "PPL = 21.5786", "cat $SAMPLE | ingot-perplexity -m $TINY -f /dev/stdin -c 128 --chunks 4");
 }
 
@@ -109,6 +111,7 @@ TEST(nan_never_passes)
         fixture_save(&fixture, "bad", 1);
         expect(1, "bad: gives NaN", "ingot-perplexity -m bad --reference good --max-kld 1000 " SHORT);
         expect(1, "bad: gives NaN", "ingot-perplexity -m good --reference bad --json " SHORT);
+        assert_true(last_printed("the weight is NaN"));
     }
 
     /* Rounding activations to 8 bits must not hide it. The file ends with the last norm's gains and the up matrix. */

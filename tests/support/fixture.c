@@ -166,3 +166,43 @@ void save_model(const char *folder, const char *settings)
     struct fixture fixture = fixture_new(settings);
     fixture_save(&fixture, folder, 1);
 }
+
+static uint32_t adler32(const char *text)
+{
+    uint32_t low = 1, high = 0;
+    for (; *text; text++) {
+        low = (low + (uint8_t)*text) % 65521;
+        high = (high + low) % 65521;
+    }
+    return high << 16 | low;
+}
+
+static void add_seeded(struct fixture *fixture, const char *name, const json_t *dims)
+{
+    struct shape shape = shape_of((int)json_array_size(dims), 1, 1, 1);
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[shape.rank - 1 - i] = json_integer_value(json_array_get(dims, (size_t)i));
+    float *values = fixture_add(fixture, name, shape)->values,
+          centre = shape.rank == 1 && !span_ends(span_of(name), "bias");
+    for (uint32_t i = 0, seed = adler32(name); i < shape_size(&shape); i++) {
+        uint32_t h = i * 0x9E3779B9 + seed;
+        h = (h ^ h >> 16) * 0x85EBCA6B;
+        h = (h ^ h >> 13) * 0xC2B2AE35;
+        values[i] = centre + ((float)((h ^ h >> 16) % 61) - 30) / (shape.rank == 1 ? 64.0F : 128.0F);
+    }
+}
+
+json_t *save_recorded(const char *file)
+{
+    char *path = alloc_printf("%s/../logits/%s", getenv("TINY"), file),
+         *tokenizer = path_join(getenv("TINY"), "tokenizer.json");
+    json_t *record = json_load_file(path, 0, NULL), *dims;
+    struct fixture fixture = {json_incref(json_object_get(record, "config")), json_load_file(tokenizer, 0, NULL)};
+    const char *name;
+    json_object_foreach (json_object_get(record, "shapes"), name, dims)
+        add_seeded(&fixture, name, dims);
+    fixture_save(&fixture, "m", 1);
+    free(tokenizer);
+    free(path);
+    return record;
+}

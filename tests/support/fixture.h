@@ -41,4 +41,7 @@ void fixture_save(struct fixture *fixture, const char *folder, int shards);
 /* Both at once, in one file. */
 void save_model(const char *folder, const char *settings);
 
+/* Saves the model of a record in tests/data/logits as "m", and returns the record. */
+json_t *save_recorded(const char *file);
+
 #endif

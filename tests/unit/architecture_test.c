@@ -9,47 +9,6 @@
 
 enum { LENGTH = 90, SAMPLED_TOKENS = 12, VOCABULARY = 1024 };
 
-static uint32_t adler32(const char *text)
-{
-    uint32_t low = 1, high = 0;
-    for (; *text; text++) {
-        low = (low + (uint8_t)*text) % 65521;
-        high = (high + low) % 65521;
-    }
-    return high << 16 | low;
-}
-
-static void add_seeded(struct fixture *fixture, const char *name, const json_t *dims)
-{
-    struct shape shape = shape_of((int)json_array_size(dims), 1, 1, 1);
-    for (int i = 0; i < shape.rank; i++)
-        shape.dims[shape.rank - 1 - i] = json_integer_value(json_array_get(dims, (size_t)i));
-    float *values = fixture_add(fixture, name, shape)->values,
-          centre = shape.rank == 1 && !span_ends(span_of(name), "bias");
-    for (uint32_t i = 0, seed = adler32(name); i < shape_size(&shape); i++) {
-        uint32_t h = i * 0x9E3779B9 + seed;
-        h = (h ^ h >> 16) * 0x85EBCA6B;
-        h = (h ^ h >> 13) * 0xC2B2AE35;
-        values[i] = centre + ((float)((h ^ h >> 16) % 61) - 30) / (shape.rank == 1 ? 64.0F : 128.0F);
-    }
-}
-
-/* Saves the record's model as "m", and returns the record. */
-static json_t *save_recorded(const char *file)
-{
-    char *path = alloc_printf("%s/../logits/%s", getenv("TINY"), file),
-         *tokenizer = path_join(getenv("TINY"), "tokenizer.json");
-    json_t *record = json_load_file(path, 0, NULL), *dims;
-    struct fixture fixture = {json_incref(json_object_get(record, "config")), json_load_file(tokenizer, 0, NULL)};
-    const char *name;
-    json_object_foreach (json_object_get(record, "shapes"), name, dims)
-        add_seeded(&fixture, name, dims);
-    fixture_save(&fixture, "m", 1);
-    free(tokenizer);
-    free(path);
-    return record;
-}
-
 static void open_model(struct model *model, const char *path)
 {
     struct error err = {0};
@@ -105,7 +64,8 @@ TEST(checkpoints_and_their_gguf_give_the_recorded_logits)
         check_sample(files.names[i], record, run("m.gguf", (enum isa)(i % (isa_best() + 1)), LATENT_CHEAPER));
 
         /* The last layer computes only scored positions, and several chunks share a wave. */
-        expect_ok("ingot-quantize --force m q.gguf Q8_0 && ingot-inspect q.gguf --against m && "
+        expect_ok("ingot-quantize --force m q.gguf Q8_0 && "
+                  "ingot-perplexity -m m.gguf -m q.gguf --reference m -f $SAMPLE -c 48 --chunks 1 --max-kld 9 && "
                   "for memory in 1 1G; do ingot-perplexity -m q.gguf -f $SAMPLE -c 48 --chunks 3 --memory $memory "
                   ">$memory || exit; done && cmp 1 1G");
         json_decref(record);

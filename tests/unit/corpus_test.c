@@ -58,7 +58,7 @@ TEST(files_that_are_not_text)
 {
     expect_unreadable("t", (struct span){"\xFF\xFEz\0", 4}, "t: is UTF-16");
     expect_unreadable("t.jsonl", (struct span){"\xFE\xFF\0{", 4}, "t.jsonl: is UTF-16");
-    expect_unreadable("t", span_of("\x1F\x8B\x08"), "t: is compressed with gzip");
+    expect_unreadable("t", span_of("\x1F\x8B\x08"), "t: is a gzip file that is damaged");
     expect_unreadable("t", span_of("PAR1\x15\x04"), "t: is a Parquet file");
     expect_unreadable("t", (struct span){"ab\0c", 4}, "t: has a NUL at byte 2");
 }

@@ -87,6 +87,44 @@ TEST(a_view_gives_back_any_rows)
     }
 }
 
+/* The bytes of an aligned range of rows must be a matrix by themselves: streaming, resuming and sharding rest on it. */
+static void check_range(struct packed_shape shape, int64_t first, int64_t count)
+{
+    static uint8_t part[COUNT];
+    struct slab slab = packed_slab(shape, PACKED_CODES, first, count);
+    packed_put_codes((struct packed_shape){shape.format, count, shape.columns}, codes + first * shape.columns, part);
+    for (int64_t line = 0; line < slab.lines; line++)
+        assert_memory_equal(packed + slab.offset + line * slab.stride, part + line * slab.run, (size_t)slab.run);
+}
+
+TEST(seeded_shapes_round_trip_whole_and_in_ranges)
+{
+    static const enum packed_layout layouts[] = {LAYOUT_ROWS, LAYOUT_GPTQ, LAYOUT_MARLIN, LAYOUT_AMX};
+    static uint8_t back[COUNT];
+    uint64_t seed = 5;
+    int tried[COUNT_OF(layouts)] = {0};
+    for (int trial = 0; trial < 400; trial++) {
+        enum packed_layout layout = layouts[trial % 4];
+        struct packed_format format = {"", layout, CODES_INTEGER, trial / 4 % 2 ? 8 : 4, 32, 1, TYPE_F32};
+        int64_t multiple = packed_row_multiple(&format);
+        struct packed_shape shape = {&format, 32 * (1 + random_bits(&seed) % 20), 32 * (1 + random_bits(&seed) % 24)};
+        format.group = layout == LAYOUT_AMX ? shape.columns : 32;
+        if (!packed_fits(shape))
+            continue;
+        tried[trial % 4]++;
+        for (int64_t i = 0; i < shape.rows * shape.columns; i++)
+            codes[i] = (uint8_t)(random_bits(&seed) % (1U << format.bits));
+        packed_put_codes(shape, codes, packed);
+        packed_get_codes(shape, packed, back);
+        assert_memory_equal(back, codes, (size_t)(shape.rows * shape.columns));
+        int64_t first = random_bits(&seed) % shape.rows / multiple * multiple;
+        int64_t count = multiple * (1 + random_bits(&seed) % 3);
+        check_range(shape, first, MIN(count, shape.rows - first));
+    }
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        assert_in_range(tried[i], 10, 100);
+}
+
 TEST(e4m3_rounds_to_the_nearest_and_ties_to_even)
 {
     for (int code = 0; code < 0x7E; code++) {
@@ -105,6 +143,7 @@ int main(void)
         cmocka_unit_test(codes_land_where_kt_kernel_looks),
         cmocka_unit_test(codes_land_where_marlin_looks),
         scratch_test(a_view_gives_back_any_rows),
+        cmocka_unit_test(seeded_shapes_round_trip_whole_and_in_ranges),
         cmocka_unit_test(e4m3_rounds_to_the_nearest_and_ties_to_even),
     };
     return cmocka_run_group_tests_name("layouts", tests, NULL, NULL);

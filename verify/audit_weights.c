@@ -7,24 +7,24 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Of the magnitudes with the right sign less those with the wrong one, over both. Unrelated weights give 0. */
-#define LEAST_AGREEMENT 0.25
-
 /* For relative RMS errors. */
 struct limits {
     double whole;
     double over_siblings; /* times the median of a tensor's experts */
-    double block;         /* of a run of SPOT_COLUMNS, and at least BLOCK_OVER_WHOLE times the matrix's */
+
+    /* Of a run of SPOT_COLUMNS, and at least BLOCK_OVER_WHOLE times the matrix's. An importance matrix can give up all
+     * of a run for one weight, but the signs stay, so a run with unrelated signs has a lower limit. */
+    double block, unrelated_block;
 };
 
 #define BLOCK_OVER_WHOLE 5
 #define LEAST_SIBLING_ERROR 0.05
 
-static const struct limits for_floats = {0.02, INFINITY, 0.1};
-static const struct limits for_rounded = {0.7, 3, 0.8};
-static const struct limits for_low_bits = {1, 3, 0.8};
-static const struct limits for_calibrated = {INFINITY, INFINITY, 10};
-static const struct limits for_folded = {INFINITY, INFINITY, 1000};
+static const struct limits for_floats = {0.02, INFINITY, 0.1, 0.1};
+static const struct limits for_rounded = {0.7, 3, 2, 0.8};
+static const struct limits for_coarse = {1, 3, 100, 100};
+static const struct limits for_calibrated = {INFINITY, INFINITY, 100, 100};
+static const struct limits for_folded = {INFINITY, INFINITY, 1000, 1000};
 
 void audit_align(struct model *reference, const struct model *model)
 {
@@ -38,9 +38,12 @@ static bool is_rounded(const struct tensor *tensor)
     return type_is_quantized(tensor_type(tensor)) || view_root(tensor->views)->packed;
 }
 
-static bool has_low_bits(const struct tensor *tensor)
+/* With under 3 bits, or with 4 and one scale for a whole row, an outlier can wipe out its neighbours. */
+static bool is_coarse(const struct tensor *tensor)
 {
-    return type_bytes(tensor_type(tensor), MAX_BLOCK) < MAX_BLOCK / 2;
+    const struct packed_matrix *packed = view_root(tensor->views)->packed;
+    return packed ? packed->format.bits == 4 && packed->format.group >= tensor->views->columns
+                  : 8 * type_bytes(tensor_type(tensor), MAX_BLOCK) < 3 * MAX_BLOCK;
 }
 
 static struct limits limits_for(const struct comparison *comparison, const struct tensor *tensor)
@@ -53,7 +56,7 @@ static struct limits limits_for(const struct comparison *comparison, const struc
         return for_floats;
     if (own.calibration_tokens || theirs.calibration_tokens)
         return for_calibrated;
-    return has_low_bits(tensor) || has_low_bits(other) ? for_low_bits : for_rounded;
+    return is_coarse(tensor) || is_coarse(other) ? for_coarse : for_rounded;
 }
 
 static double least_norm(const struct tensor *tensor)
@@ -81,11 +84,11 @@ static void judge(const struct tensor *tensor, const char *name, struct distance
                   double median, json_t *findings)
 {
     double error = error_of(tensor, distance), block = sqrt((double)distance.spot.error);
-    double lead = distance.agreeing - distance.opposed, signs = distance.agreeing + distance.opposed;
-    if (distance.norm > least_norm(tensor) && lead <= LEAST_AGREEMENT * signs)
-        audit_add(findings, "%s: is %s (error %.3g)", name, signs > 0 ? "unrelated to the reference's" : "all zeros",
-                  error);
-    else if (block > limits.block && block > BLOCK_OVER_WHOLE * fmin(error, median) && block > 2 * error)
+    double block_limit = distance.spot.unrelated ? limits.unrelated_block : limits.block;
+    if (distance.norm > least_norm(tensor) && distance_is_unrelated(distance))
+        audit_add(findings, "%s: is %s (error %.3g)", name,
+                  distance.agreeing + distance.opposed > 0 ? "unrelated to the reference's" : "all zeros", error);
+    else if (block > block_limit && block > BLOCK_OVER_WHOLE * fmin(error, median) && block > 2 * error)
         audit_add(findings, "%s: the block at row %d, column %d has an error of %.3g", name, distance.spot.row,
                   distance.spot.column, block);
     else if (error > limits.whole)

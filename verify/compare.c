@@ -9,9 +9,24 @@
 /* Each piece of this many rows is summed by itself, so that the order of the threads changes nothing. */
 #define PIECE_ROWS 128
 
+/* Of the magnitudes with the right sign less those with the wrong one, over both. Unrelated weights give 0,
+ * but in one run only to within about 0.2. */
+#define LEAST_AGREEMENT 0.25
+#define LEAST_AGREEMENT_IN_A_RUN 0.7
+
 double distance_relative(struct distance distance)
 {
     return distance.error == 0 ? 0 : sqrt(distance.error / distance.norm);
+}
+
+static bool agrees_below(struct distance distance, double least)
+{
+    return distance.agreeing - distance.opposed <= least * (distance.agreeing + distance.opposed);
+}
+
+bool distance_is_unrelated(struct distance distance)
+{
+    return agrees_below(distance, LEAST_AGREEMENT);
 }
 
 static void distance_add(struct distance *to, struct distance more)
@@ -82,7 +97,8 @@ static struct distance row_distance(const float *found, const float *expected, i
         double scale = MAX(runs[i].norm, usual);
         if (runs[i].error > sum.spot.error * scale)
             sum.spot = (struct spot){(float)fmin(runs[i].error / scale, FLT_MAX), (int32_t)origin.row,
-                                     (int32_t)(origin.column + i * SPOT_COLUMNS)};
+                                     (int32_t)(origin.column + i * SPOT_COLUMNS),
+                                     agrees_below(runs[i], LEAST_AGREEMENT_IN_A_RUN)};
     }
     return sum;
 }

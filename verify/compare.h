@@ -23,11 +23,15 @@ struct distance {
     struct spot {
         float error;
         int32_t row, column;
+        bool unrelated;
     } spot;
 };
 
 /* The root mean square of the error over that of the weights. It is infinite if only the weights are zero. */
 double distance_relative(struct distance distance);
+
+/* Whether the model's signs say next to nothing about the reference's. Zeros say nothing. */
+bool distance_is_unrelated(struct distance distance);
 
 struct tensor_distance {
     bool compared; /* false for a rope table or a predictor that the reference lacks */

@@ -30,7 +30,7 @@ def test_clean_files_pass_the_audits(model, tmp_path):
         out = tmp_path / str(number)
         ingot("quantize", model.folder, out, *job)
         assert gate("-m", *([model.folder, "--experts", out] if "AMXINT4" in job else [out]), *auditing) == {}, job
-    for mix in ["Q2_K", "Q4_K_M"]:
+    for mix in ["Q2_K", "IQ4_XS"]:
         assert gate("-m", model.quantized_by_peer(mix, with_imatrix=True), *auditing) == {}, mix
 
 
@@ -48,8 +48,9 @@ def test_a_passkey_shows_what_short_chunks_do_not(model, tmp_path):
     clean, bad = model.quantized("Q8_0"), tmp_path / "bad.gguf"
     ingot("convert", clean, bad, "--override-kv", "llama.rope.freq_base=float:20000")
     assert gate("-m", bad, "--reference", model.folder, *SHORT, "--gate", "--no-audit") == {}
-    assert gate("-m", clean, "--passkey", 4096) == {}
-    assert "passkey" in gate("-m", bad, "--passkey", 4096)
+    recalling = ["--reference", model.folder, "--passkey", 4096, "--no-audit"]
+    assert gate("-m", clean, *recalling) == {}
+    assert "passkey" in gate("-m", bad, *recalling)
 
 
 @pytest.mark.parametrize("model", ["smollm2"], indirect=True)

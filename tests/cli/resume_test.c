@@ -55,7 +55,8 @@ static void expect_only_whole_files(void)
 /* Every other trial is killed a second time, while it resumes. */
 TEST(a_killed_job_resumes_to_the_same_bytes)
 {
-    long kills = getenv("KILLS") ? strtol(getenv("KILLS"), NULL, 10) : 1;
+    const char *wanted = getenv("KILLS");
+    long kills = wanted ? strtol(wanted, NULL, 10) : 1;
     uint64_t seed = 8;
     int resumed = 0;
     prepare();

@@ -26,7 +26,7 @@ endif
 
 LAYERS := common formats converters engine quant verify
 SIMD_SOURCES := $(sort $(shell find $(LAYERS) -name '*.simd.c'))
-LIB_SOURCES := $(filter-out $(SIMD_SOURCES),$(sort $(shell find $(LAYERS) -name '*.c')))
+LIB_SOURCES := $(filter-out $(SIMD_SOURCES) engine/cuda/module/%,$(sort $(shell find $(LAYERS) -name '*.c')))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))
 LIBRARY := $(BUILD)/lib/libingot.a
 
@@ -34,7 +34,8 @@ COMMANDS := convert quantize imatrix perplexity inspect
 TOOLS := $(COMMANDS:%=$(BUILD)/bin/ingot-%)
 TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
 
-LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp $(LDFLAGS) -o $@ $^ $(LDLIBS)
+# The CUDA module is loaded from ../lib.
+LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp -Wl,-rpath,'$$ORIGIN/../lib' $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 .PHONY: all setup demo clean
 .SECONDARY:
@@ -82,5 +83,6 @@ demo: $(TOOLS)
 clean:
 	rm -rf $(BUILD)
 
+include engine/cuda/cuda.mk
 include tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -4,28 +4,9 @@
 
 #include "common/cpu.h"
 #include "common/memory.h"
+#include "engine/matrix.h"
+#include "engine/routing.h"
 #include "formats/model/model.h"
-
-/* Activations: one token in each row. */
-struct matrix {
-    float *data;
-    int64_t rows, columns, stride;
-};
-
-static inline float *matrix_row(struct matrix matrix, int64_t row)
-{
-    return matrix.data + row * matrix.stride;
-}
-
-static inline struct matrix matrix_rows(struct matrix matrix, int64_t first, int64_t count)
-{
-    return (struct matrix){matrix_row(matrix, first), count, matrix.columns, matrix.stride};
-}
-
-static inline struct matrix matrix_columns(struct matrix matrix, int64_t first, int64_t count)
-{
-    return (struct matrix){matrix.data + first, matrix.rows, count, matrix.stride};
-}
 
 enum arithmetic {
     ARITHMETIC_EXACT,   /* F32 throughout */
@@ -133,24 +114,6 @@ struct mixture {
     float scale;
 };
 
-/* A softmax over one row of logits, gathered a tile at a time. Start from SOFTMAX_EMPTY. */
-struct softmax {
-    double sum;        /* of e^(logit - largest) */
-    double difference; /* the sum of e^(reference logit - reference_largest) * (reference logit - logit) */
-    float largest, reference_largest, target_logit;
-    int32_t top;
-};
-
-#define SOFTMAX_EMPTY ((struct softmax){.largest = -__builtin_inff(), .reference_largest = -__builtin_inff()})
-
-struct logit_tile {
-    struct matrix logits; /* still to be multiplied by `scale` */
-    float scale;
-    int32_t first_token;
-    const int32_t *targets;  /* host memory, one for each row */
-    struct softmax *softmax; /* likewise */
-};
-
 struct backend;
 
 struct backend_ops {
@@ -159,7 +122,9 @@ struct backend_ops {
                     struct matrix *matrix, struct error *err);
     void (*release)(struct backend *backend, struct buffer *memory);
     void (*upload)(struct backend *backend, const float *dense, struct matrix to);
-    void (*download)(struct backend *backend, struct matrix from, float *dense);
+
+    /* A device may work behind its caller, so any operation that can fail also reports an earlier one's failure. */
+    bool (*download)(struct backend *backend, struct matrix from, float *dense, struct error *err);
 
     /* out[t] = scale * table[rows[t]] */
     bool (*look_up)(struct backend *backend, const struct view *table, const int32_t *rows, float scale,
@@ -173,6 +138,11 @@ struct backend_ops {
     bool (*choose_keys)(struct backend *backend, const struct key_choice *choice, struct key_mask *mask,
                         struct error *err);
     bool (*delta)(struct backend *backend, const struct delta_rule *rule, struct error *err);
+
+    /* From the router's logits to `hp->experts_used` choices for each token, in host memory. The bias, which may be
+     * NULL, counts only in the choice. */
+    bool (*route)(struct backend *backend, const struct hparams *hp, struct matrix logits, const struct tensor *bias,
+                  struct choice *chosen, struct error *err);
 
     /* Keeps values within +-bound: by cutting them off or, if `soft`, as bound * tanh(x / bound). */
     void (*limit)(struct backend *backend, float bound, bool soft, struct matrix x);
@@ -192,11 +162,28 @@ struct backend_ops {
     /* Adds a tile to its rows' softmaxes. `reference`, which may be NULL, must have been given this tile already. */
     void (*score)(struct backend *backend, const struct logit_tile *tile, const struct logit_tile *reference);
 
+    /* The rest are for observers. Sums and energies are host memory. */
+
+    /* Adds the squares of each product's input rows to that product's row of `sums`. */
+    bool (*add_squares)(struct backend *backend, struct matrix input, const struct product *products, int count,
+                        double *sums, struct error *err);
+
+    /* Each row's sum of squares, without its weight. */
+    bool (*energies)(struct backend *backend, struct samples samples, float *energies, struct error *err);
+
+    /* out[t] = first[t] + second[t]. The lists are host memory; the second may be NULL, and may lead into `out`. */
+    void (*combine)(struct backend *backend, const struct weighted_row *first, const struct weighted_row *second,
+                    struct matrix out);
+
+    /* sums[i][j] += left[t][i] * right[t][j] over all t, with factors of BF16's precision. Only a device has it. */
+    void (*add_crossed)(struct backend *backend, struct samples left, struct samples right, struct matrix sums);
+
     void (*close)(struct backend *backend);
 };
 
 struct backend {
     const struct backend_ops *ops;
+    bool on_device; /* the host cannot reach its matrices */
 };
 
 /* Uses as many threads as OpenMP is set to. No result depends on their number. */

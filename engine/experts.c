@@ -1,5 +1,5 @@
-/* Routed experts. They run in batches whose activations stay in the last-level cache, and each token's results are
- * added in the order of the experts, so that threads cannot change a sum. */
+/* Routed experts. On the CPU they run in batches whose activations stay in the last-level cache. Each token's results
+ * are added in the order of the experts, so that threads cannot change a sum. */
 #include "engine/steps.h"
 
 #include <stdlib.h>
@@ -27,15 +27,12 @@ bool step_route(struct pass *pass, int layer, struct routing *routing, struct er
     if (!step_multiply(pass, &pass->engine->input, &product, 1, err))
         return false;
 
-    const struct tensor *biases = model_weight(pass->model, T_SCORE_BIAS, layer);
-    float bias[MAX_EXPERTS];
-    if (biases && !view_read_values(biases->views, 0, 1, bias, err))
-        return false;
-    float *dense = alloc_zeroed((size_t)(logits.rows * logits.columns), sizeof *dense);
-    OP(pass, download, logits, dense);
-    routing_choose(routing, hp, dense, biases ? bias : NULL, logits.rows);
-    free(dense);
-    return true;
+    struct choice *chosen = alloc_zeroed((size_t)(logits.rows * hp->experts_used), sizeof *chosen);
+    bool ok = OP(pass, route, hp, logits, model_weight(pass->model, T_SCORE_BIAS, layer), chosen, err);
+    if (ok)
+        routing_group(routing, hp, chosen, logits.rows);
+    free(chosen);
+    return ok;
 }
 
 /* Lists a product for one part of each expert that has tokens, and returns how many. */
@@ -125,11 +122,12 @@ static bool run_batches(struct pass *pass, struct batch batch, struct error *err
     const struct hparams *hp = &pass->model->hp;
     const int32_t *starts = batch.routing->starts;
     int parts = tensor_parts(model_weight(pass->model, T_EXP_UP, batch.layer));
+    int64_t most_rows = backend_of(pass)->on_device ? pass->hidden.rows : BATCH_ROWS;
     bool ok = true;
     batch.products = alloc_zeroed(2 * (size_t)hp->experts, sizeof *batch.products);
     for (; ok && batch.end < hp->experts; batch.first = batch.end) {
         batch.end++;
-        while (batch.end < hp->experts && starts[batch.end + 1] - starts[batch.first] <= BATCH_ROWS)
+        while (batch.end < hp->experts && starts[batch.end + 1] - starts[batch.first] <= most_rows)
             batch.end++;
         batch.rows = starts[batch.end] - starts[batch.first];
         for (int part = 0; ok && batch.rows && part < parts; part++)

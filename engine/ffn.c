@@ -36,13 +36,13 @@ static bool add_weighted(struct pass *pass, int layer, struct matrix update, str
     float *weights = alloc_zeroed((size_t)tokens, sizeof *weights);
     int32_t *rows = alloc_zeroed((size_t)tokens + 1, sizeof *rows);
     OP(pass, activate, ACTIVATION_SIGMOID, logits, (struct matrix){0});
-    OP(pass, download, logits, weights);
+    bool ok = OP(pass, download, logits, weights, err);
     for (int32_t t = 0; t <= tokens; t++)
         rows[t] = t;
     OP(pass, mix, &(struct mixture){rows, rows, weights, pass->model->hp.residual_scale}, update, pass->hidden);
     free(rows);
     free(weights);
-    return true;
+    return ok;
 }
 
 bool step_shared_expert(struct pass *pass, int layer, struct error *err)

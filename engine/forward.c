@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define INDEX_NORM_EPSILON 1e-6F
+#define ROPE_BATCH 256
 
 struct engine engine_open(struct backend *backend)
 {
@@ -70,15 +71,19 @@ bool step_make_rope_table(struct pass *pass, const struct rope *rope, int which,
     double frequencies[MAX_HEAD_SIZE / 2];
     for (int i = 0; i < pairs; i++)
         frequencies[i] = rope_base_frequency(rope, i) / rope_divisor(rope, i, (int)length);
-    for (int64_t t = 0; t < pass->length; t++) {
-        double position = (double)(positions ? positions[t] : t);
-        float row[MAX_HEAD_SIZE];
-        for (int i = 0; i < pairs; i++) {
-            row[i] = (float)(rope->amplitude * cos(position * frequencies[i]));
-            row[pairs + i] = (float)(rope->amplitude * sin(position * frequencies[i]));
+    float *rows = alloc_zeroed((size_t)ROPE_BATCH * (size_t)rope->dims, sizeof *rows);
+    for (int64_t first = 0; first < pass->length; first += ROPE_BATCH) {
+        int64_t count = MIN(ROPE_BATCH, pass->length - first);
+        for (int64_t t = 0; t < count; t++) {
+            double position = (double)(positions ? positions[first + t] : first + t);
+            for (int i = 0; i < pairs; i++) {
+                rows[t * rope->dims + i] = (float)(rope->amplitude * cos(position * frequencies[i]));
+                rows[t * rope->dims + pairs + i] = (float)(rope->amplitude * sin(position * frequencies[i]));
+            }
         }
-        OP(pass, upload, row, matrix_rows(pass->rope_tables[which], t, 1));
+        OP(pass, upload, rows, matrix_rows(pass->rope_tables[which], first, count));
     }
+    free(rows);
     return true;
 }
 

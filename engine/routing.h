@@ -11,16 +11,12 @@ struct routing {
     float *weights;
 };
 
-/* From the router's logits, `hp->experts` for each token. The bias, which may be NULL, counts only in the choice. */
-void routing_choose(struct routing *routing, const struct hparams *hp, const float *logits, const float *bias,
-                    int64_t tokens);
-
 struct choice {
     int32_t expert;
     float weight;
 };
 
-/* From choices already made, `hp->experts_used` for each token. */
+/* From `hp->experts_used` choices for each token. */
 void routing_group(struct routing *routing, const struct hparams *hp, const struct choice *chosen, int64_t tokens);
 
 void routing_free(struct routing *routing);

@@ -1,19 +1,10 @@
 #include "quant/collector.h"
 
-#include "quant/squares.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <float.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-ISA_DISPATCH(struct square_kernels, square_kernels)
-
-/* A task's sums stay in the first-level cache, and its columns are whole cache lines. */
-#define MAX_TASK_COLUMNS 2048
-#define LINE_COLUMNS 16
 
 #define DOUBLE_BYTES ((int64_t)sizeof(double))
 
@@ -94,29 +85,15 @@ static bool store(struct collector *collector, const struct product *product, co
            add_count(collector, product, err);
 }
 
-static void add_squares(const struct square_kernels *kernels, struct matrix input, const struct product *products,
-                        int count, double *sums)
-{
-    int64_t share = divide_up(count * input.columns, omp_get_max_threads());
-    int64_t width = MIN(round_up(share, LINE_COLUMNS), MAX_TASK_COLUMNS), pieces = divide_up(input.columns, width);
-#pragma omp parallel for schedule(dynamic)
-    for (int64_t task = 0; task < count * pieces; task++) {
-        int64_t product = task / pieces, first = task % pieces * width;
-        kernels->add(matrix_columns(input, first, MIN(width, input.columns - first)), &products[product],
-                     sums + product * input.columns + first);
-    }
-}
-
-static bool gather(struct collector *collector, struct matrix input, const struct product *products, int count,
-                   struct error *err)
+static bool gather(struct collector *collector, struct backend *backend, struct matrix input,
+                   const struct product *products, int count, struct error *err)
 {
     int64_t bytes = input.columns * DOUBLE_BYTES;
     bool ok = buffer_reserve(&collector->sums, count * bytes, err);
     double *sums = collector->sums.data;
     for (int i = 0; ok && i < count; i++)
         ok = file_read(&collector->scratch, sums_offset(collector, &products[i]), bytes, sums + i * input.columns, err);
-    if (ok)
-        add_squares(collector->kernels, input, products, count, sums);
+    ok = ok && backend->ops->add_squares(backend, input, products, count, sums, err);
     for (int i = 0; ok && i < count; i++)
         ok = store(collector, &products[i], sums + i * input.columns, err);
     return ok;
@@ -132,7 +109,7 @@ static bool observe(struct observer *observer, struct pass *pass, struct operand
     for (int i = 0; i < count; i++)
         if (is_observed(collector, &products[i]))
             APPEND(observed, observed_count, products[i]);
-    bool ok = !observed_count || gather(collector, input->values, observed, observed_count, err);
+    bool ok = !observed_count || gather(collector, backend, input->values, observed, observed_count, err);
     free(observed);
     return ok && backend->ops->multiply(backend, input, products, count, err);
 }
@@ -171,7 +148,7 @@ static bool create_scratch(struct collector *collector, const char *beside, int6
 bool collector_open(struct collector *collector, const struct model *model, struct collector_options options,
                     struct imatrix_sum *sum, struct error *err)
 {
-    *collector = (struct collector){{observe}, model, square_kernels_for(options.isa)};
+    *collector = (struct collector){{observe}, model};
     bool ok = create_scratch(collector, options.beside, place_sums(collector, options.with_head), err);
     for (int i = 0; ok && i < model->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[i];

@@ -8,9 +8,8 @@
 
 /* It must not be moved once it is open. */
 struct collector {
-    struct observer observer; /* for the pass; its inputs must be in host memory */
+    struct observer observer; /* for the pass */
     const struct model *model;
-    const struct square_kernels *kernels;
     struct file scratch;
     int64_t *offsets; /* by tensor: where its sums lie, or -1 if it has none of its own */
     struct buffer sums;
@@ -19,7 +18,6 @@ struct collector {
 struct collector_options {
     const char *beside; /* the scratch file goes into this path's folder */
     bool with_head;
-    enum isa isa;
 };
 
 /* Adds a term to `sum` for each matrix of the model. At any time between waves, it holds what was observed so far. */

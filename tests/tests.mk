@@ -1,9 +1,9 @@
 # Tests, checks and benchmarks. Included by the Makefile.
 
-.PHONY: test sanitize lint format oracles interop acceptance bench
+.PHONY: test sanitize lint format oracles interop acceptance bench gpu-bundle
 
 TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
-TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c tests/cli/*_test.c))
+TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c tests/cli/*_test.c tests/gpu/*_test.c))
 
 $(BUILD)/tests/%_test: $(BUILD)/obj/tests/%_test.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK) $(shell pkg-config --libs cmocka)
@@ -13,14 +13,25 @@ $(FAULTS): tests/faults/faults.c
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -O1 -shared -fPIC -o $@ $<
 
+# It switches stacks, which AddressSanitizer cannot follow. A GPU faults on a misaligned address, so the mock does too.
+MOCK_GPU := $(BUILD)/tests/mock/libingot-cuda.so
+$(MOCK_GPU): $(wildcard tests/gpu/mock* engine/cuda/kernels/*.h formats/layout/*.h engine/*.h engine/cuda/*.h) \
+             formats/layout/codebooks.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -O3 -march=native -g1 $(filter -Werror,$(CFLAGS)) -fno-strict-aliasing -fcf-protection=none -shared -fPIC \
+	    -fsanitize=alignment -fsanitize-undefined-trap-on-error -o $@ $(filter %.c,$^) -lm
+
 WITH_TOOLS := PATH="$(abspath $(BUILD)/bin):$$PATH" FAULTS=$(abspath $(FAULTS))
 
 # With -j, the programs run side by side.
 test: $(TESTS:%=run/%)
-run/%: % $(TOOLS) $(FAULTS)
-	@$(WITH_TOOLS) $<
+run/%: % $(TOOLS) $(FAULTS) $(MOCK_GPU)
+	@$(WITH_TOOLS) LD_LIBRARY_PATH=$(abspath $(dir $(MOCK_GPU))) $<
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+# The solver is checked as the vector targets compile it. Its generic builds would take minutes to instrument.
+$(foreach isa,plain wide,%/solver.$(isa).o %/feedback.$(isa).o): override CFLAGS += -fno-sanitize=all
 sanitize:
 	ASAN_OPTIONS=exitcode=99:verify_asan_link_order=0 UBSAN_OPTIONS=exitcode=99 $(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -Werror $(SANITIZERS)" test
 
@@ -70,7 +81,7 @@ interop: $(TOOLS) $(PROBES) oracles
 
 # The vector kernels read no file, and come from the ordinary build.
 FUZZER := $(BUILD)/fuzz/fuzz
-FUZZ_FLAGS := -O1 -g1 $(SANITIZERS)
+FUZZ_FLAGS := -O1 -g1 -Wno-pass-failed $(SANITIZERS)
 $(BUILD)/fuzz/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	clang $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
@@ -85,7 +96,22 @@ acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(
 bench: $(TOOLS) $(BUILD)/tests/ingot_probe $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)
 
-C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]'))
+GPU_PROGRAMS := $(filter $(BUILD)/tests/gpu/%,$(TESTS)) $(BUILD)/tests/gpu/bench
+$(BUILD)/tests/gpu/bench: $(BUILD)/obj/tests/gpu/bench.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK) $(shell pkg-config --libs cmocka)
+
+# It takes every library but the C library's and CUDA's.
+BUNDLE := $(BUILD)/gpu-bundle
+gpu-bundle: $(TOOLS) $(CUDA_MODULE) $(GPU_PROGRAMS)
+	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/bin $(BUNDLE)/lib $(BUNDLE)/tests
+	install -s $(TOOLS) $(BUNDLE)/bin
+	install -s $(GPU_PROGRAMS) $(BUNDLE)/tests
+	install -s $(CUDA_MODULE) $(BUNDLE)/lib
+	cp -L $$(ldd $(TOOLS) $(GPU_PROGRAMS) | awk '/=>/ && !/lib[cm]\.so/ { print $$3 }' | sort -u) $(BUNDLE)/lib
+	cp -r tests/data tests/gpu/transformers_peer.py $(BUNDLE)/tests
+	cp tests/gpu/gpu-check verify/default_text/CREDITS.md $(BUNDLE)
+
+C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]' -o -name '*.cu'))
 
 format: oracles
 	clang-format -i $(C_FILES)
@@ -93,7 +119,7 @@ format: oracles
 
 # Vector code is checked as each kind of target compiles it.
 TIDY_ISAS := $(filter plain avx2 avx512bf16,$(ISAS))
-TIDY = clang-tidy --quiet $(1) -- $(LANGUAGE) -idirafter $(ORACLES)/include
+TIDY = clang-tidy --quiet $(1) -- $(LANGUAGE) $(CUDA_FLAGS) -idirafter $(ORACLES)/include
 TIDY_JOBS := $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(filter %.c,$(C_FILES)))) $(addprefix tidy-simd/,$(TIDY_ISAS))
 
 tidy/%: oracles

@@ -143,6 +143,9 @@ bool calibration_prepare(struct calibration_job *job, const struct session *sess
         job->calibration.length = all.length;
         job->calibration.chunks = chunks;
         job->calibration.at_once = count_at_once(job);
+        job->calibration.device = session->device;
+        ok = !session->device || device_check(session->device, session->isa, model, ARITHMETIC_RUNTIME,
+                                              job->fitted.tokens, all.length, err);
     }
     corpus_free(&all);
     return ok;
@@ -179,9 +182,14 @@ static bool score_held_out(struct calibration_job *job, const struct session *se
     quiet.reporter.note = NULL;
     struct subject *subjects = alloc_zeroed(2, sizeof *subjects);
     subjects[1].arithmetic = ARITHMETIC_RUNTIME;
-    struct evaluation evaluation = {
-        subjects,       2, true, &job->held_out, MIN(RUN_DEFAULTS.memory, estimated_memory(job) / 2), session->isa,
-        &quiet.reporter};
+    struct evaluation evaluation = {subjects,
+                                    2,
+                                    true,
+                                    &job->held_out,
+                                    MIN(USUAL_WAVE_MEMORY, estimated_memory(job) / 2),
+                                    session->isa,
+                                    &quiet.reporter,
+                                    session->device};
     bool ok = session_open_reference(&quiet, &subjects[0].model, source, session->adapter, err) &&
               session_open_reference(&quiet, &subjects[1].model, is_expert_folder ? source : output,
                                      is_expert_folder ? session->adapter : NULL, err) &&

@@ -42,6 +42,22 @@ bool session_set_threads(int threads, struct error *err)
     return true;
 }
 
+/* llama.cpp's command lines name devices too, and they run on the CPU. */
+bool session_open_device(struct session *session, const char *name, struct error *err)
+{
+    if (!name || choices_have("cpu|none", span_of(name)))
+        return true;
+    if (strcmp(name, "cuda") != 0) {
+        report_note(&session->reporter, "--device %s is ignored; only --device cuda runs on a GPU", name);
+        return true;
+    }
+    if (!device_open(&session->device, err))
+        return fail_in(err, "--device cuda");
+    report_note(&session->reporter, "running on %s, with %.1f GB free", device_name(session->device),
+                1e-9 * (double)device_memory(session->device));
+    return true;
+}
+
 bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,
                         struct error *err)
 {
@@ -129,6 +145,7 @@ int command_main(const struct command *command, int argc, char **argv)
               ((fflush(stdout) == 0 && !ferror(stdout)) || fail(&err, "cannot write the result: %s", strerror(errno)));
     if (!ok)
         console_error(&console, &err);
+    device_close(session.device);
     options_free(tables);
     free(session.words.words);
     return !ok ? (err.usage ? EXIT_USAGE : EXIT_FAILED) : session.gate_missed ? EXIT_GATE_MISSED : EXIT_OK;

@@ -5,6 +5,7 @@
 #include "common/cpu.h"
 #include "common/json.h"
 #include "converters/reader.h"
+#include "engine/device.h"
 #include "tools/options.h"
 
 enum exit_status { EXIT_OK, EXIT_FAILED, EXIT_USAGE, EXIT_GATE_MISSED };
@@ -14,6 +15,7 @@ struct session {
     uint64_t options_digest;
     bool json;
     enum isa isa;
+    struct device *device; /* NULL for the CPU */
     const char *tokenizer_pre, *adapter;
     struct reporter reporter;
     bool gate_missed;
@@ -32,6 +34,9 @@ int command_main(const struct command *command, int argc, char **argv);
 
 /* 0 or less means every CPU. */
 bool session_set_threads(int threads, struct error *err);
+
+/* By the value of --device, which may be NULL. */
+bool session_open_device(struct session *session, const char *name, struct error *err);
 
 /* With the adapter of --lora merged. */
 bool session_open_model(const struct session *session, struct model *model, const char *path, enum read_depth depth,

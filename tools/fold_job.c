@@ -45,13 +45,14 @@ static bool measure_on_text(const struct fold_job *job, struct folding *folding,
         .memory = RUN_DEFAULTS.memory,
         .isa = job->session->isa,
         .reporter = &job->session->reporter,
+        .device = job->session->device,
         .observer = &collector.observer,
         .unscored = true,
     };
     char *beside = alloc_printf("%s", job->path); /* a folder is not there yet */
     for (size_t size = strlen(beside); size > 1 && beside[size - 1] == '/'; size--)
         beside[size - 1] = '\0';
-    struct collector_options options = {beside, .isa = job->session->isa};
+    struct collector_options options = {beside};
 
     bool ok = collector_open(&collector, job->model, options, &source.sum, err) && evaluate(&evaluation, err) &&
               folding_measure(folding, &source.source, err);

@@ -89,8 +89,8 @@ static bool examine_live(const struct scoring *scoring, const struct gate_values
     if (ok && audits)
         add_audit(result, "weights", json_incref(findings));
     if (ok && (shown || !is_set(result, "passed"))) {
-        ok = !scoring->corpus.chunks ||
-             trace_layers(&trace, subject, scoring->reference, &scoring->corpus, session->isa, &session->reporter, err);
+        ok = !scoring->corpus.chunks || trace_layers(&trace, subject, scoring->reference, &scoring->corpus,
+                                                     session->device, session->isa, &session->reporter, err);
         json_object_update_new(result, locate_error(&subject->model, &trace, &comparison));
     }
     json_decref(findings);

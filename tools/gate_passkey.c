@@ -45,6 +45,7 @@ bool gate_passkey(const struct scoring *scoring, const struct gate_values *value
         .memory = scoring->values->memory,
         .isa = scoring->session->isa,
         .reporter = &scoring->session->reporter,
+        .device = scoring->session->device,
         .extend = values->extend,
     };
     bool ok = passkey_build(&passkey, &scoring->candidates->model, values->passkey, err) && evaluate(&evaluation, err);

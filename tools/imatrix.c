@@ -86,7 +86,7 @@ static void match_gguf(struct model *model)
 static bool open_model(struct job *job, struct error *err)
 {
     struct model *model = &job->subject.model;
-    struct collector_options collecting = {job->copies.output.path, job->values->process_output, job->session->isa};
+    struct collector_options collecting = {job->copies.output.path, job->values->process_output};
     if (!session_open_model(job->session, model, job->values->model, READ_MODEL, err))
         return false;
     if (model->is_checkpoint)
@@ -158,6 +158,7 @@ static bool gather(struct job *job, struct estimate *ppl, struct error *err)
         .memory = values->run.memory,
         .isa = job->session->isa,
         .reporter = &job->session->reporter,
+        .device = job->session->device,
         .observer = &job->collector.observer,
         .unscored = values->no_ppl,
         .period = values->save_frequency,
@@ -176,7 +177,7 @@ static bool gather(struct job *job, struct estimate *ppl, struct error *err)
 static bool run(struct session *session, void *context, struct error *err)
 {
     const struct values *values = context;
-    if (!check_usage(session, values, err))
+    if (!check_usage(session, values, err) || !session_open_device(session, values->run.device, err))
         return false;
 
     struct job job = {session, values, values->text ? values->text : values->binary_text,

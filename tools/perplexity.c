@@ -90,7 +90,8 @@ static bool run(struct session *session, void *context, struct error *err)
     struct scoring_values *wanted = &values->scoring;
     struct scoring scoring = {session, wanted};
     wanted->running = session->json || wanted->models.count > 1 || wanted->share.count ? NULL : &running;
-    bool ok = check_usage(session, values, err) && gate_run(&scoring, &values->gate, &session->gate_missed, err);
+    bool ok = check_usage(session, values, err) && session_open_device(session, values->run.device, err) &&
+              gate_run(&scoring, &values->gate, &session->gate_missed, err);
     wanted->running = NULL;
     scoring_close(&scoring);
     return ok;

@@ -106,6 +106,7 @@ static bool run(struct session *session, void *context, struct error *err)
 
     bool ok =
         quantize_check_arguments(&session->words, values, &out, err) &&
+        (values->write.dry_run || session_open_device(session, values->device, err)) &&
         session_open_model(session, &model, session->words.words[0], READ_MODEL, err) &&
         prune(&model, values->prune_layers, &importance, err) &&
         (!values->imatrix || imatrix_open(&importance.imatrix, values->imatrix, &model.files, err)) &&

@@ -30,6 +30,7 @@ const struct option quantize_options[] = {
     {"--bits",                 OPTION_INT,  "4|8",        AT(folder.bits),             "the width of MARLIN's codes (default 4)"},
     {"--experts-only",         OPTION_FLAG, NULL,         AT(folder.experts_only),     "in a checkpoint, pack only the routed experts"},
     {"--tensor-parallel",      OPTION_INT,  "N",          AT(folder.tensor_parallel),  "check a checkpoint's shapes for N GPUs (default 1)"},
+    {"--device",               OPTION_TEXT, "cpu|cuda",   AT(device),                  "where --calibrate and --verify run the model (default cpu)"},
     {0},
 };
 /* clang-format on */
@@ -154,6 +155,9 @@ static bool check_usage(const struct quantize_values *values, const char *in, st
         return fail_usage(err, "--include-weights and --exclude-weights need --imatrix");
     if (values->listed_count && (values->write.fold_scales || calibration_has_budget(&values->calibration)))
         return fail_usage(err, "--fold-scales, --target-size and --target-bpw are for one type at a time");
+    if (values->device &&
+        (!choices_have("cpu|cuda", span_of(values->device)) || (!values->calibration.text && !values->verify.text)))
+        return fail_usage(err, "--device is cpu or cuda, and is only for --calibrate and --verify");
     if (split->like_source &&
         (split->max_bytes || split->max_tensors || split->first_without_tensors || path_is_folder(in)))
         return fail_usage(err, "--keep-split needs a GGUF input and no other split option");

@@ -15,7 +15,7 @@ struct quantize_values {
     struct gguf_request listed[MAX_MIXES]; /* the mixes, if there are several */
     int listed_count;
     struct folder_request folder; /* no type for a GGUF */
-    const char *imatrix, *output_type, *embedding_type, *prune_layers, *runtime;
+    const char *imatrix, *output_type, *embedding_type, *prune_layers, *runtime, *device;
     struct word_list included, excluded, rules, rule_files;
 };
 

@@ -7,11 +7,11 @@
 struct run_values {
     int context, chunks;
     int64_t memory;
-    const char *key_cache, *value_cache;
+    const char *device, *key_cache, *value_cache;
 };
 
 #define RUN_DEFAULTS \
-    ((struct run_values){.context = 512, .chunks = -1, .memory = 320000000, .key_cache = "f32", .value_cache = "f32"})
+    ((struct run_values){.context = 512, .chunks = -1, .memory = -1, .key_cache = "f32", .value_cache = "f32"})
 
 extern const struct option run_options[];
 

@@ -153,6 +153,7 @@ static bool run_models(struct scoring *scoring, struct error *err)
         .memory = values->memory,
         .isa = scoring->session->isa,
         .reporter = &scoring->session->reporter,
+        .device = scoring->session->device,
         .unscored = values->reads_logits,
         .at_head = at_head,
         .wave_done = wave_done,

@@ -37,7 +37,9 @@ static int64_t chunks_per_wave(const struct evaluation *evaluation, int64_t chun
         shared = MAX(shared, engine_bytes_per_token(&evaluation->subjects[i].model));
         own += pass_bytes_per_token(&evaluation->subjects[i].model.hp);
     }
-    int64_t most = MAX(MIN(evaluation->memory / MAX(shared + own, 1), MAX_WAVE_TOKENS) / evaluation->corpus->length, 1);
+    int64_t usual = evaluation->device ? device_memory(evaluation->device) / 2 : USUAL_WAVE_MEMORY;
+    int64_t memory = evaluation->memory < 0 ? usual : evaluation->memory;
+    int64_t most = MAX(MIN(memory / MAX(shared + own, 1), MAX_WAVE_TOKENS) / evaluation->corpus->length, 1);
     return divide_up(chunks, divide_up(chunks, most));
 }
 
@@ -148,13 +150,15 @@ static bool open_subject(const struct evaluation *evaluation, int index, struct 
     if (corpus->length > subject->model.hp.context && !pass->extend.group && !subject->states)
         report_note(evaluation->reporter, "%s declares a context of only %d", subject->model.path,
                     subject->model.hp.context);
-    return true;
+    return !evaluation->device || subject->states ||
+           device_check(evaluation->device, evaluation->isa, &subject->model, subject->arithmetic, corpus->tokens,
+                        corpus->length, err);
 }
 
 bool evaluate(const struct evaluation *evaluation, struct error *err)
 {
     const struct corpus *corpus = evaluation->corpus;
-    struct engine engine = engine_open(cpu_backend_open(evaluation->isa));
+    struct engine engine = engine_open(backend_open(evaluation->device, evaluation->isa));
     struct pass *passes = alloc_zeroed((size_t)evaluation->count, sizeof *passes);
     bool ok = true;
     for (int i = 0; ok && i < evaluation->count; i++)

@@ -3,8 +3,11 @@
 #define INGOT_VERIFY_EVALUATE_H
 
 #include "common/reporter.h"
+#include "engine/device.h"
 #include "engine/head.h"
 #include "verify/corpus.h"
+
+#define USUAL_WAVE_MEMORY 320000000
 
 struct subject {
     struct model model;
@@ -18,9 +21,10 @@ struct evaluation {
     int count;
     bool has_reference; /* then it is the first subject */
     const struct corpus *corpus;
-    int64_t memory; /* for activations; a wave has at least one chunk whatever this is */
+    int64_t memory; /* for activations, or -1 for the usual; a wave has at least one chunk whatever this is */
     enum isa isa;
     const struct reporter *reporter;
+    struct device *device; /* NULL for the CPU */
 
     struct observer *observer; /* if set, it sees every position once at every matrix, the head included */
     bool unscored;             /* no logits are computed; any scores are the caller's work */

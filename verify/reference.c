@@ -76,8 +76,8 @@ bool reference_add(struct reference_writer *writer, struct pass *pass, int64_t f
     int64_t row_bytes = type_bytes(TYPE_F32, pass->hidden.columns), size = pass->hidden.rows * row_bytes;
     if (!buffer_reserve(&writer->rows, size, err))
         return false;
-    backend->ops->download(backend, pass->hidden, writer->rows.data);
-    return output_write(writer->output.files, writer->places[STATES].offset + first * row_bytes, writer->rows.data,
+    return backend->ops->download(backend, pass->hidden, writer->rows.data, err) &&
+           output_write(writer->output.files, writer->places[STATES].offset + first * row_bytes, writer->rows.data,
                         size, err);
 }
 

@@ -37,11 +37,13 @@ static bool record_routes(struct observer *observer, struct pass *pass, struct o
 }
 
 /* The pass's error, over the reference's stream less `origin`, which may be NULL. */
-static double stream_error(struct tracer *tracer, struct pass *pass, const float *origin)
+static bool measure_stream(struct tracer *tracer, struct pass *pass, const float *origin, double *result,
+                           struct error *err)
 {
     int64_t width = pass->hidden.columns;
     double errors = 0, sizes = DBL_MIN;
-    OP(pass, download, pass->hidden, tracer->found);
+    if (!OP(pass, download, pass->hidden, tracer->found, err))
+        return false;
     for (int64_t t = 0; t < pass->hidden.rows; t++) {
         double error = 0, size = 0, norm = DBL_MIN;
         for (int64_t i = t * width; i < (t + 1) * width; i++) {
@@ -53,7 +55,8 @@ static double stream_error(struct tracer *tracer, struct pass *pass, const float
         errors += error / norm;
         sizes += size / norm;
     }
-    return sqrt(errors / sizes);
+    *result = sqrt(errors / sizes);
+    return true;
 }
 
 static void compare_routes(struct tracer *tracer, struct layer_trace *result)
@@ -74,27 +77,29 @@ static bool trace_layer(struct tracer *tracer, int layer, struct layer_trace *re
 {
     struct pass *passes = tracer->passes;
     for (int half = 0; half < 2; half++) {
-        OP(passes, download, passes[REFERENCE].hidden, tracer->before);
+        if (!OP(passes, download, passes[REFERENCE].hidden, tracer->before, err))
+            return false;
         OP(passes, copy, passes[REFERENCE].hidden, passes[PROBE].hidden);
         for (struct pass *pass = passes; pass < passes + PASSES; pass++)
             if (!(half ? pass_ffn(pass, layer, err) : pass_attention(pass, layer, pass->live, err)))
                 return false;
-        OP(passes, download, passes[REFERENCE].hidden, tracer->after);
-        result->own[half] = stream_error(tracer, &passes[PROBE], tracer->before);
+        if (!OP(passes, download, passes[REFERENCE].hidden, tracer->after, err) ||
+            !measure_stream(tracer, &passes[PROBE], tracer->before, &result->own[half], err))
+            return false;
     }
-    result->error = stream_error(tracer, &passes[MODEL], NULL);
     compare_routes(tracer, result);
-    return true;
+    return measure_stream(tracer, &passes[MODEL], NULL, &result->error, err);
 }
 
 bool trace_layers(struct trace *trace, const struct subject *subject, const struct subject *reference,
-                  const struct corpus *corpus, enum isa isa, const struct reporter *reporter, struct error *err)
+                  const struct corpus *corpus, struct device *device, enum isa isa, const struct reporter *reporter,
+                  struct error *err)
 {
     const struct hparams *hp = &reference->model.hp, *own = &subject->model.hp;
     if (hp->layers != own->layers || hp->embd != own->embd || hp->experts != own->experts)
         return true;
     int64_t chunks = MIN(MAX(TRACED_TOKENS / corpus->length, 1), corpus->chunks), tokens = chunks * corpus->length;
-    struct engine engine = engine_open(cpu_backend_open(isa));
+    struct engine engine = engine_open(backend_open(device, isa));
     struct tracer tracer = {.before = alloc_scratch(type_bytes(TYPE_F32, 3 * tokens * hp->embd), err)};
     bool ok = tracer.before;
     *trace = (struct trace){tokens, alloc_zeroed((size_t)hp->layers, sizeof *trace->layers)};

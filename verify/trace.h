@@ -18,6 +18,7 @@ struct trace {
 };
 
 bool trace_layers(struct trace *trace, const struct subject *subject, const struct subject *reference,
-                  const struct corpus *corpus, enum isa isa, const struct reporter *reporter, struct error *err);
+                  const struct corpus *corpus, struct device *device, enum isa isa, const struct reporter *reporter,
+                  struct error *err);
 
 #endif

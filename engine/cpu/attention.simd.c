@@ -3,6 +3,7 @@
 #include "engine/cpu/kernels.h"
 
 #include "engine/cpu/tile_float.h"
+#include "engine/formulas.h"
 
 #include <math.h>
 
@@ -43,13 +44,6 @@ static void mask_scores(struct state *state, int64_t first_key, int64_t count, i
             vfloat score = v_if_less(distance, v_all(0), hidden, state->scores[key][v]);
             state->scores[key][v] = window ? v_if_less(distance, v_all((float)window), score, hidden) : score;
         }
-}
-
-/* The slopes fall geometrically over the largest power of two of the heads, and the other heads' lie between those. */
-static float alibi_slope(float bias, int head, int heads)
-{
-    int whole = 1 << (31 - __builtin_clz((unsigned)heads));
-    return exp2f(-bias * (head < whole ? (float)head + 1 : (float)(head - whole) + 0.5F) / (float)whole);
 }
 
 static void reshape_scores(struct state *state, int64_t first_key, int64_t count, float cap, float slope)

@@ -1,6 +1,8 @@
 /* The backend's operations on the CPU: parallel loops around the kernels. */
 #include "engine/cpu/cpu.h"
 
+#include "engine/route_token.h"
+
 #include <omp.h>
 #include <stdlib.h>
 
@@ -27,11 +29,12 @@ static void upload(struct backend *backend, const float *dense, struct matrix to
         memcpy(matrix_row(to, row), dense + row * to.columns, (size_t)to.columns * sizeof *dense);
 }
 
-static void download(struct backend *backend, struct matrix from, float *dense)
+static bool download(struct backend *backend, struct matrix from, float *dense, struct error *err)
 {
-    (void)backend;
+    (void)backend, (void)err;
     for (int64_t row = 0; row < from.rows; row++)
         memcpy(dense + row * from.columns, matrix_row(from, row), (size_t)from.columns * sizeof *dense);
+    return true;
 }
 
 static bool decode_rows(const struct cpu_backend *cpu, struct worker *worker, const struct view *view, int64_t first,
@@ -98,6 +101,23 @@ static void rotate(struct backend *backend, const struct rotation *rotation, str
     for (int64_t t = 0; t < heads.rows; t++)
         cpu_of(backend)->rows->rotate(matrix_row(heads, t), heads.columns, rotation,
                                       matrix_row(rotation->table, rotation->first_position + t % rotation->positions));
+}
+
+static bool route(struct backend *backend, const struct hparams *hp, struct matrix logits, const struct tensor *bias,
+                  struct choice *chosen, struct error *err)
+{
+    struct route_rule rule = {hp->router, hp->experts, hp->experts_used};
+    const float *biases;
+    if (!cpu_load_vector(cpu_of(backend), bias, 0, &biases, err))
+        return false;
+#pragma omp parallel
+    {
+        float scratch[ROUTE_SCRATCH(MAX_EXPERTS, MAX_EXPERTS)] = {0};
+#pragma omp for
+        for (int64_t t = 0; t < logits.rows; t++)
+            route_token(&rule, matrix_row(logits, t), biases, scratch, chosen + t * hp->experts_used);
+    }
+    return true;
 }
 
 static void limit(struct backend *backend, float bound, bool soft, struct matrix x)
@@ -192,6 +212,7 @@ static const struct backend_ops cpu_ops = {
     .attend = cpu_attend,
     .choose_keys = cpu_choose_keys,
     .delta = cpu_delta,
+    .route = route,
     .limit = limit,
     .copy = copy,
     .activate = activate,
@@ -201,6 +222,9 @@ static const struct backend_ops cpu_ops = {
     .round_to_bf16 = round_to_bf16,
     .compact = compact,
     .score = score,
+    .add_squares = cpu_add_squares,
+    .energies = cpu_energies,
+    .combine = cpu_combine,
     .close = close_backend,
 };
 

@@ -38,4 +38,10 @@ bool cpu_choose_keys(struct backend *backend, const struct key_choice *choice, s
                      struct error *err);
 bool cpu_delta(struct backend *backend, const struct delta_rule *rule, struct error *err);
 
+bool cpu_add_squares(struct backend *backend, struct matrix input, const struct product *products, int count,
+                     double *sums, struct error *err);
+bool cpu_energies(struct backend *backend, struct samples samples, float *energies, struct error *err);
+void cpu_combine(struct backend *backend, const struct weighted_row *first, const struct weighted_row *second,
+                 struct matrix out);
+
 #endif

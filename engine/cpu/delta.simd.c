@@ -6,11 +6,11 @@
 #include "engine/cpu/kernels.h"
 
 #include "common/simd.h"
+#include "engine/formulas.h"
 
 #include <math.h>
 
 #define VECTORS 4
-#define LENGTH_EPSILON 1e-6F
 
 static void scale_to_length(float *x, int count, float length)
 {
@@ -67,22 +67,18 @@ static void scan(const struct delta_rule *rule, int64_t chunk, int head, int fir
 {
     const struct delta_net *net = &rule->net;
     vfloat state[MAX_STATE_SIZE + 1][VECTORS];
-    int size = net->size, per_key = net->value_heads / net->key_heads;
-    int key_head = rule->tiled ? head % net->key_heads : head / per_key;
-    int beta = rule->tiled ? head : head + key_head * per_key,
-        alpha = beta + (rule->tiled ? net->value_heads : per_key);
+    int size = net->size;
+    struct delta_sources from = delta_sources_of(net, rule->tiled, head);
     int64_t length = rule->inputs.rows / rule->chunks;
     memset(state, 0, (size_t)(size + 1) * sizeof state[0]);
     for (int64_t row = chunk * length; row < (chunk + 1) * length; row++) {
         const float *mixed = matrix_row(rule->mixed, row), *rates = matrix_row(rule->rates, row);
-        float speed = rates[alpha] + bias, exponent = decay * (speed > 20 ? speed : log1pf(expf(speed)));
-        float kept = exponent < -40 ? 0 : expf(exponent); /* subnormal numbers are slow */
         vfloat values[VECTORS];
         for (int v = 0; v < VECTORS; v++)
             values[v] = v_load_some(mixed + (2 * net->key_heads + head) * size + MIN(first + v * LANES, size),
                                     size - first - v * LANES, 0);
-        step(state, size, mixed + key_head * size, mixed + (net->key_heads + key_head) * size, kept,
-             1 / (1 + expf(-rates[beta])), values);
+        step(state, size, mixed + from.key_head * size, mixed + (net->key_heads + from.key_head) * size,
+             delta_kept(decay, rates[from.alpha] + bias), 1 / (1 + expf(-rates[from.beta])), values);
         for (int v = 0; v < VECTORS; v++)
             v_store_some(matrix_row(rule->out, row) + head * size + MIN(first + v * LANES, size),
                          size - first - v * LANES, values[v]);

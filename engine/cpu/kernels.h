@@ -58,6 +58,12 @@ struct row_kernels {
     void (*add)(const float *from, float scale, int64_t count, float *to);
     void (*round_to_bf16)(float *x, int64_t count);
     void (*score)(const struct logit_tile *tile, const struct logit_tile *reference, int64_t row);
+
+    /* A row at a time and in order. How rows and columns are cut into calls therefore changes no bit, and nor does the
+     * target. */
+    void (*add_squares)(struct matrix input, const struct product *product, double *sums);
+    float (*energy)(struct weighted_row row, int64_t columns);
+    void (*combine)(const struct weighted_row *first, const struct weighted_row *second, int64_t columns, float *out);
 };
 
 const struct product_kernels *product_kernels_for(enum isa isa);

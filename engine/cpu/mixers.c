@@ -1,6 +1,8 @@
 /* The parallel loops around the kernels that mix positions. */
 #include "engine/cpu/cpu.h"
 
+#include "engine/formulas.h"
+
 #include <math.h>
 #include <omp.h>
 #include <stdlib.h>
@@ -30,14 +32,6 @@ bool cpu_attend(struct backend *backend, const struct attention *attention, stru
                 cpu->attention->attend(attention, chunk, head, sinks ? sinks[head] : -INFINITY,
                                        (tiles - 1 - tile) * height, cpu->workers[omp_get_thread_num()].scratch.data);
     return true;
-}
-
-/* An integer that orders as the value does. */
-static uint32_t rank_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
 /* Sets the bits of the `top` largest of `count` values; of equals, the earlier. It finds the least of them by bytes. */

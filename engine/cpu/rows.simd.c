@@ -1,9 +1,11 @@
-/* Kernels that work on one token's row. */
+/* Kernels that work along tokens' rows. */
 #include "engine/cpu/kernels.h"
 
-#include "common/simd.h"
+#include "engine/cpu/weighted_row.h"
 
 #include <math.h>
+
+#define ROWS_AT_ONCE 4
 
 static void normalize(const float *in, int64_t count, const float *gain, const float *bias, bool centred, float epsilon,
                       float *out)
@@ -109,7 +111,7 @@ static void round_to_bf16(float *x, int64_t count)
 static double raise_largest(const struct logit_tile *tile, int64_t row)
 {
     const float *logits = matrix_row(tile->logits, row);
-    struct softmax *softmax = &tile->softmax[row];
+    struct softmax *softmax = tile_softmax(tile, row);
     int64_t count = tile->logits.columns;
     vfloat lanes = v_all(-INFINITY);
     for (int64_t i = 0; i < count; i += LANES)
@@ -129,8 +131,8 @@ static double raise_largest(const struct logit_tile *tile, int64_t row)
 static void score(const struct logit_tile *tile, const struct logit_tile *reference, int64_t row)
 {
     const float *logits = matrix_row(tile->logits, row);
-    struct softmax *softmax = &tile->softmax[row];
-    int64_t count = tile->logits.columns, target = tile->targets[row] - tile->first_token;
+    struct softmax *softmax = tile_softmax(tile, row);
+    int64_t count = tile->logits.columns, target = softmax->target - tile->first_token;
     if (target >= 0 && target < count)
         softmax->target_logit = logits[target] * tile->scale;
 
@@ -143,7 +145,7 @@ static void score(const struct logit_tile *tile, const struct logit_tile *refere
         return;
 
     const float *expected = matrix_row(reference->logits, row);
-    float largest = reference->softmax[row].largest;
+    float largest = tile_softmax(reference, row)->largest;
     for (int64_t i = 0; i < count; i += LANES) {
         vfloat weight = v_exp(v_load_some(expected + i, count - i, -INFINITY) * reference->scale - largest);
         vfloat gap = v_load_some(expected + i, count - i, 0) * reference->scale -
@@ -154,4 +156,48 @@ static void score(const struct logit_tile *tile, const struct logit_tile *refere
     softmax->reference_largest = largest;
 }
 
-const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize, rotate, limit, activate, add, round_to_bf16, score};
+INLINE void square_rows(struct matrix input, const struct product *product, int64_t first, int count,
+                        double *restrict sums)
+{
+    const float *rows[ROWS_AT_ONCE];
+    for (int r = 0; r < count; r++)
+        rows[r] = matrix_row(input, product_input(product, first + r));
+    for (int64_t i = 0; i < input.columns; i++) {
+        double sum = sums[i];
+        UNROLL
+        for (int r = 0; r < count; r++)
+            sum += (double)rows[r][i] * rows[r][i];
+        sums[i] = sum;
+    }
+}
+
+static void add_squares(struct matrix input, const struct product *product, double *sums)
+{
+    int64_t row = 0;
+    for (; row + ROWS_AT_ONCE <= product->out.rows; row += ROWS_AT_ONCE)
+        square_rows(input, product, row, ROWS_AT_ONCE, sums);
+    for (; row < product->out.rows; row++)
+        square_rows(input, product, row, 1, sums);
+}
+
+static float energy(struct weighted_row row, int64_t columns)
+{
+    vfloat sum = v_all(0);
+    for (int64_t at = 0; at < columns; at += LANES) {
+        vfloat values = load_difference(row, at, columns);
+        sum = v_fma(values, values, sum);
+    }
+    return v_sum(sum);
+}
+
+static void combine(const struct weighted_row *first, const struct weighted_row *second, int64_t columns, float *out)
+{
+    for (int64_t at = 0; at < columns; at += LANES) {
+        vfloat sum = load_difference(*first, at, columns) * first->weight;
+        v_store_some(out + at, columns - at,
+                     second ? sum + load_difference(*second, at, columns) * second->weight : sum);
+    }
+}
+
+const struct row_kernels ISA_SYMBOL(row_kernels) = {normalize,     rotate, limit,       activate, add,
+                                                    round_to_bf16, score,  add_squares, energy,   combine};

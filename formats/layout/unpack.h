@@ -63,8 +63,8 @@ static inline void blocks_unpack(enum type type, const uint8_t *from, int64_t co
 #define EACH_BLOCK(id, size, bytes, group) \
     case id:                               \
         for (int64_t i = 0, g = 0; i < count; i += (size), g += (size) / (group), from += (bytes))
-#define UNPACK_PLANAR(name, id, size, bytes, group, ...)                                         \
-    EACH_BLOCK(id, size, bytes, group) planar_unpack(id, from, codes + i, step + g, offset + g); \
+#define UNPACK_PLANAR(name, id, size, bytes, group, ...)                                                  \
+    EACH_BLOCK(id, size, bytes, group) planar_unpack(TYPE_##name, from, codes + i, step + g, offset + g); \
     return;
 #define UNPACK_OTHER(name, id, size, bytes, group, ...)                          \
     EACH_BLOCK(id, size, bytes, group) unpack_##name(from, codes + i, step + g); \

@@ -165,7 +165,7 @@ static bool run_round(struct calibration *calibration, struct progress *progress
         .calibration = calibration,
         .model = job->model,
         .isa = job->isa,
-        .engine = engine_open(cpu_backend_open(job->isa)),
+        .engine = engine_open(backend_open(calibration->device, job->isa)),
         .has_original = !calibration->without_drift,
         .followers = alloc_zeroed((size_t)followers, sizeof *calibrator.followers),
         .follower_count = followers,

@@ -3,6 +3,7 @@
 #ifndef INGOT_QUANT_CALIBRATE_CALIBRATE_H
 #define INGOT_QUANT_CALIBRATE_CALIBRATE_H
 
+#include "engine/device.h"
 #include "quant/calibrate/feedback.h"
 #include "quant/stream.h"
 
@@ -12,6 +13,8 @@ struct calibration {
     bool without_drift; /* error feedback alone, under the original's inputs */
     int at_once;        /* outputs that follow one run of the original, with drift correction */
     int save_every;     /* seconds between saves of the state, which are made after a layer */
+
+    struct device *device; /* runs the passes and sums the moments; NULL for the CPU */
 
     /* Filled in, over all layers. */
     int experts, experts_reached;

@@ -15,7 +15,7 @@
 /* The tokens of one product. */
 struct tokens {
     struct weighted_row *inputs, *misses;
-    float *sizes;
+    float *sizes; /* room for twice as many */
     int64_t count;
     const int32_t *numbers; /* their rows in the residual stream; NULL for all, in order */
 };
@@ -50,12 +50,13 @@ static bool list_tokens(struct calibrator *calibrator, struct matrix input, cons
                               product->gates ? routing->tokens + routing->starts[0] : NULL};
 
     const struct pass *pass = calibrator->has_original ? &calibrator->original.pass : &calibrator->running->track.pass;
-    const struct panel_kernels *kernels = panel_kernels_for(calibrator->isa);
     bool relative = role_in_ffn(product->tensor->role) || role_ends_half(product->tensor->role);
-#pragma omp parallel for
+    for (int64_t t = 0; t < count; t++)
+        rows[t] = (struct weighted_row){residual_row(pass, *tokens, t)};
+    if (relative && !OP(pass, energies, (struct samples){rows, count, pass->hidden.columns}, tokens->sizes, err))
+        return false;
     for (int64_t t = 0; t < count; t++) {
-        struct weighted_row residual = {residual_row(pass, *tokens, t)};
-        float weight = relative ? 1 / sqrtf(kernels->energy(residual, pass->hidden.columns) + 1e-20F) : 1;
+        float weight = relative ? 1 / sqrtf(tokens->sizes[t] + 1e-20F) : 1;
         weight *= product->gates ? product->gates[t] : 1;
         weight *= token_number(*tokens, t) % pass->length == 0 ? FIRST_TOKEN_WEIGHT : 1;
         tokens->inputs[t] = (struct weighted_row){matrix_row(input, product_input(product, t)), NULL, weight};
@@ -68,35 +69,38 @@ static int by_value(const void *a, const void *b)
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-static void cap_misses(const struct calibrator *calibrator, struct tokens tokens, int64_t columns)
+static bool cap_misses(const struct pass *pass, struct tokens tokens, int64_t columns, struct error *err)
 {
-    const struct panel_kernels *kernels = panel_kernels_for(calibrator->isa);
     float *sorted = tokens.sizes + tokens.count;
-#pragma omp parallel for
+    if (!OP(pass, energies, (struct samples){tokens.misses, tokens.count, columns}, tokens.sizes, err))
+        return false;
     for (int64_t t = 0; t < tokens.count; t++)
-        sorted[t] = tokens.sizes[t] = sqrtf(kernels->energy(tokens.misses[t], columns)) * tokens.misses[t].weight;
+        sorted[t] = tokens.sizes[t] = sqrtf(tokens.sizes[t]) * tokens.misses[t].weight;
     qsort(sorted, (size_t)tokens.count, sizeof *sorted, by_value);
     float cap = MISS_CAP * sorted[tokens.count / 2];
     for (int64_t t = 0; t < tokens.count; t++)
         tokens.misses[t].weight *= tokens.sizes[t] > cap ? cap / tokens.sizes[t] : 1;
+    return true;
 }
 
 /* What the residual stream would still lack if the matrix were exact. It is left in the product's output. */
 static bool list_output_misses(struct calibrator *calibrator, struct operand *input, const struct product *product,
                                struct tokens tokens, struct error *err)
 {
-    float per_scale = 1 / calibrator->model->hp.residual_scale;
-    if (!OP(&calibrator->running->track.pass, multiply, input, product, 1, err))
+    const struct pass *pass = &calibrator->running->track.pass;
+    if (!OP(pass, multiply, input, product, 1, err))
         return false;
-#pragma omp parallel for
+    struct weighted_row *lacks = alloc_zeroed((size_t)tokens.count, sizeof *lacks);
     for (int64_t t = 0; t < tokens.count; t++) {
-        const float *wanted = residual_row(&calibrator->original.pass, tokens, t);
-        const float *found = residual_row(&calibrator->running->track.pass, tokens, t);
-        float *out = matrix_row(product->out, t), gate = product->gates ? product->gates[t] : 1;
-        for (int64_t i = 0; i < product->out.columns; i++)
-            out[i] = (wanted[i] - found[i]) * per_scale - gate * out[i];
-        tokens.misses[t] = (struct weighted_row){out, NULL, tokens.inputs[t].weight / MAX(gate, 1e-20F)};
+        lacks[t] = (struct weighted_row){residual_row(&calibrator->original.pass, tokens, t),
+                                         residual_row(pass, tokens, t), 1 / calibrator->model->hp.residual_scale};
+        tokens.misses[t] =
+            (struct weighted_row){matrix_row(product->out, t), NULL, product->gates ? -product->gates[t] : -1};
     }
+    OP(pass, combine, lacks, tokens.misses, product->out);
+    free(lacks);
+    for (int64_t t = 0; t < tokens.count; t++)
+        tokens.misses[t].weight = tokens.inputs[t].weight / MAX(-tokens.misses[t].weight, 1e-20F);
     return true;
 }
 
@@ -120,7 +124,7 @@ static bool sum_moments(const struct calibrator *calibrator, const struct tensor
                         struct samples misses, struct moments_of_inputs *moments, struct error *err)
 {
     const struct model *model = calibrator->model;
-    if (!moments_gather(moments, calibrator->isa, inputs, misses, err))
+    if (!moments_gather(moments, calibrator->engine.backend, calibrator->isa, inputs, misses, err))
         return false;
     return isfinite(moments->mean_diagonal) ||
            fail(err, "%s: %s: its inputs are NaN or infinite; the model is broken", model->path, tensor->name) ||
@@ -145,9 +149,8 @@ static bool gather(struct calibrator *calibrator, struct operand *input, const s
             return false;
         misses.columns = product->out.columns;
     }
-    if (misses.columns)
-        cap_misses(calibrator, tokens, misses.columns);
-    return sum_moments(calibrator, product->tensor,
+    return (!misses.columns || cap_misses(&calibrator->running->track.pass, tokens, misses.columns, err)) &&
+           sum_moments(calibrator, product->tensor,
                        (struct samples){tokens.inputs, tokens.count, input->values.columns}, misses, moments, err);
 }
 

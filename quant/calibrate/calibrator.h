@@ -1,5 +1,4 @@
-/* The state that calibration's walk through the model shares with the observer that solves each matrix. Activations
- * are read in place, so the backend is the CPU's. */
+/* The state that calibration's walk through the model shares with the observer that solves each matrix. */
 #ifndef INGOT_QUANT_CALIBRATE_CALIBRATOR_H
 #define INGOT_QUANT_CALIBRATE_CALIBRATOR_H
 

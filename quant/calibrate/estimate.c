@@ -100,7 +100,7 @@ bool calibration_speed(enum isa isa, double *speed, struct error *err)
     *speed = 0;
     for (int repeat = 0; ok && repeat < 2; repeat++) {
         double start = omp_get_wtime();
-        ok = moments_gather(&moments, isa, (struct samples){rows, SIZE, SIZE}, (struct samples){0}, err);
+        ok = moments_gather(&moments, NULL, isa, (struct samples){rows, SIZE, SIZE}, (struct samples){0}, err);
         double found = PRODUCT_SHARE * SIZE * SIZE * SIZE / 2 / (omp_get_wtime() - start);
         *speed = MAX(*speed, found);
     }

@@ -2,13 +2,8 @@
 #ifndef INGOT_QUANT_CALIBRATE_MOMENTS_H
 #define INGOT_QUANT_CALIBRATE_MOMENTS_H
 
+#include "engine/backend.h"
 #include "quant/calibrate/panels.h"
-
-/* A row for each token. */
-struct samples {
-    const struct weighted_row *rows;
-    int64_t count, columns;
-};
 
 struct moments_of_inputs {
     struct panels squares; /* H, the sum of x x'; only entries on and above the diagonal are valid */
@@ -26,9 +21,9 @@ static inline float moments_square(const struct moments_of_inputs *moments, int6
     return *panels_at(moments->squares, MIN(i, j), MAX(i, j));
 }
 
-/* `misses` has the same tokens, or no columns. */
-bool moments_gather(struct moments_of_inputs *moments, enum isa isa, struct samples inputs, struct samples misses,
-                    struct error *err);
+/* `misses` has the same tokens, or no columns. They are in the memory of `backend`, or the host's if that is NULL. */
+bool moments_gather(struct moments_of_inputs *moments, struct backend *backend, enum isa isa, struct samples inputs,
+                    struct samples misses, struct error *err);
 
 void moments_free(struct moments_of_inputs *moments);
 

@@ -66,18 +66,22 @@ static bool sample_tokens(struct noise *noise, struct matrix input, const struct
     int64_t count = MIN(SAMPLED_TOKENS, product->out.rows);
     if (!OP(sample->pass, reserve, &noise->inputs, count, input.columns, &sample->inputs, err))
         return false;
-    float *energies = arena_keep(&noise->arena, alloc_zeroed((size_t)input.columns, sizeof *energies));
+    struct weighted_row rows[SAMPLED_TOKENS];
     for (int64_t i = 0; i < count; i++) {
         int64_t t = (2 * i + 1) * product->out.rows / (2 * count);
-        const float *from = matrix_row(input, product_input(product, t));
-        float *to = matrix_row(sample->inputs, i), gate = product->gates ? product->gates[t] : 1;
-        for (int64_t column = 0; column < input.columns; column++) {
-            to[column] = gate * from[column];
-            energies[column] += to[column] * to[column];
-        }
+        rows[i] = (struct weighted_row){matrix_row(input, product_input(product, t)), NULL,
+                                        product->gates ? product->gates[t] : 1};
     }
+    OP(sample->pass, combine, rows, NULL, sample->inputs);
+
+    double *sums = alloc_zeroed((size_t)input.columns, sizeof *sums);
+    float *energies = arena_keep(&noise->arena, alloc_zeroed((size_t)input.columns, sizeof *energies));
+    bool ok = OP(sample->pass, add_squares, sample->inputs, &(struct product){.out = sample->inputs}, 1, sums, err);
+    for (int64_t column = 0; column < input.columns; column++)
+        energies[column] = (float)sums[column];
+    free(sums);
     sample->importance = importance_from_energies(energies, input.columns);
-    return true;
+    return ok;
 }
 
 static bool multiply_sample(struct noise *noise, const struct sample *sample, const struct view *rows,
@@ -90,13 +94,16 @@ static bool multiply_sample(struct noise *noise, const struct sample *sample, co
 static bool add_error(struct noise *noise, const struct sample *sample, const struct view *rows, double *sum,
                       struct error *err)
 {
-    if (!multiply_sample(noise, sample, rows, ARITHMETIC_RUNTIME, sample->found, err))
+    struct weighted_row errors[SAMPLED_TOKENS];
+    float energies[SAMPLED_TOKENS];
+    struct matrix found = sample->found;
+    for (int64_t t = 0; t < found.rows; t++)
+        errors[t] = (struct weighted_row){matrix_row(found, t), matrix_row(sample->exact, t)};
+    if (!multiply_sample(noise, sample, rows, ARITHMETIC_RUNTIME, found, err) ||
+        !OP(sample->pass, energies, (struct samples){errors, found.rows, found.columns}, energies, err))
         return false;
-    for (int64_t t = 0; t < sample->found.rows; t++)
-        for (int64_t i = 0; i < sample->found.columns; i++) {
-            double error = matrix_row(sample->found, t)[i] - matrix_row(sample->exact, t)[i];
-            *sum += error * error;
-        }
+    for (int64_t t = 0; t < found.rows; t++)
+        *sum += energies[t];
     return true;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/cpu.h"
 #include "common/memory.h"
+#include "engine/matrix.h"
 
 /* Every target's width divides this. */
 #define MAX_PANEL 64
@@ -46,12 +47,6 @@ struct panel_product {
     bool packed; /* both factors come from `pack` */
 };
 
-/* weight * (values - minus); `minus` may be NULL. */
-struct weighted_row {
-    const float *values, *minus;
-    float weight;
-};
-
 struct panel_kernels {
     int shift;
     int tokens_per_row; /* of a packed matrix: 2 where the hardware multiplies pairs of BF16 */
@@ -62,9 +57,6 @@ struct panel_kernels {
 
     /* Turns at most a panel's width of dense rows into one panel, with a row for each of their columns. */
     void (*turn)(const float *dense, int64_t rows, int64_t columns, float *panel);
-
-    /* The sum of squares, without the weight. */
-    float (*energy)(struct weighted_row row, int64_t columns);
 };
 
 const struct panel_kernels *panel_kernels_for(enum isa isa);

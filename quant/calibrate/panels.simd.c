@@ -1,6 +1,7 @@
 #include "quant/calibrate/panels.h"
 
 #include "engine/cpu/tile_float.h"
+#include "engine/cpu/weighted_row.h"
 
 /* This many rows of the right panel stay in the cache while the left matrix goes by. */
 #define SLAB 256
@@ -50,12 +51,6 @@ static void multiply(const struct panel_product *product)
     }
 }
 
-INLINE vfloat load_difference(struct weighted_row row, int64_t at, int64_t columns)
-{
-    vfloat values = v_load_some(row.values + at, columns - at, 0);
-    return row.minus ? values - v_load_some(row.minus + at, columns - at, 0) : values;
-}
-
 static void pack(const struct weighted_row *tokens, int64_t columns, struct panels to, int64_t row)
 {
     for (int64_t at = 0; at < columns; at += LANES) {
@@ -76,15 +71,5 @@ static void turn(const float *dense, int64_t rows, int64_t columns, float *panel
     }
 }
 
-static float energy(struct weighted_row row, int64_t columns)
-{
-    vfloat sum = v_all(0);
-    for (int64_t at = 0; at < columns; at += LANES) {
-        vfloat values = load_difference(row, at, columns);
-        sum = v_fma(values, values, sum);
-    }
-    return v_sum(sum);
-}
-
-const struct panel_kernels ISA_SYMBOL(panel_kernels) = {
-    __builtin_ctz(FLOAT_PANEL), TOKENS_PER_ROW, multiply, pack, turn, energy};
+const struct panel_kernels ISA_SYMBOL(panel_kernels) = {__builtin_ctz(FLOAT_PANEL), TOKENS_PER_ROW, multiply, pack,
+                                                        turn};

@@ -1,5 +1,7 @@
 #include "quant/calibrate/progress.h"
 
+#include "engine/steps.h"
+
 #include <omp.h>
 #include <stdlib.h>
 
@@ -13,27 +15,40 @@ static struct pass *pass_at(struct calibrator *calibrator, int index)
     return index < calibrator->follower_count ? &calibrator->followers[index].track.pass : &calibrator->original.pass;
 }
 
-static int64_t mask_bytes(const struct pass *pass)
+/* What a pass carries from layer to layer, with any padding: its residual stream, or its choice of keys. */
+static struct matrix carried(const struct pass *pass, bool mask)
 {
-    return pass->hidden.rows * pass->chosen_keys.words * (int64_t)sizeof(uint32_t);
+    int64_t width = mask ? pass->chosen_keys.words : pass->hidden.stride;
+    return (struct matrix){mask ? pass->chosen_keys.bits.data : pass->hidden.data, pass->hidden.rows, width, width};
 }
 
-/* The caller frees the list. */
-static struct state_part *list_parts(struct progress *progress, struct calibrator *calibrator, int *count)
+/* Saves or loads the state. What a device holds goes through copies on the host. */
+static bool transfer(struct progress *progress, struct calibrator *calibrator, bool saving, struct error *err)
 {
+    struct backend *backend = calibrator->engine.backend;
     struct state_part *parts = NULL;
-    *count = 0;
-    APPEND(parts, *count, (struct state_part){&progress->mark, sizeof progress->mark});
+    struct arena copies = {0};
+    int count = 0;
+    bool ok = true;
+    APPEND(parts, count, (struct state_part){&progress->mark, sizeof progress->mark});
     for (struct delivery *each = progress->deliveries; each < progress->deliveries + progress->count; each++)
-        APPEND(parts, *count, (struct state_part){each->written, each->job->piece_count});
-    for (int i = 0; i < pass_count(calibrator); i++) {
-        const struct pass *pass = pass_at(calibrator, i);
-        struct matrix hidden = pass->hidden;
-        APPEND(parts, *count, (struct state_part){hidden.data, type_bytes(TYPE_F32, hidden.rows * hidden.stride)});
-        if (mask_bytes(pass))
-            APPEND(parts, *count, (struct state_part){pass->chosen_keys.bits.data, mask_bytes(pass)});
+        APPEND(parts, count, (struct state_part){each->written, each->job->piece_count});
+
+    int per_pass = progress->mark.mask_words ? 2 : 1, matrices = per_pass * pass_count(calibrator);
+    for (int i = 0; ok && i < matrices; i++) {
+        struct matrix matrix = carried(pass_at(calibrator, i / per_pass), i % per_pass);
+        int64_t size = type_bytes(TYPE_F32, matrix.rows * matrix.columns);
+        float *data = backend->on_device ? arena_keep(&copies, alloc_scratch(size, err)) : matrix.data;
+        ok = data && (!backend->on_device || !saving || backend->ops->download(backend, matrix, data, err));
+        APPEND(parts, count, (struct state_part){data, size});
     }
-    return parts;
+    ok = ok && (saving ? output_job_save(progress->job, parts, count, err)
+                       : output_job_load(progress->job, parts, count, err));
+    for (int i = 0; ok && backend->on_device && !saving && i < matrices; i++)
+        backend->ops->upload(backend, copies.items[i], carried(pass_at(calibrator, i / per_pass), i % per_pass));
+    arena_free(&copies);
+    free(parts);
+    return ok;
 }
 
 bool progress_open(struct progress *progress, struct delivery *deliveries, int count, struct error *err)
@@ -58,14 +73,11 @@ bool progress_restore(struct progress *progress, struct calibrator *calibrator, 
     for (int i = 0; i < pass_count(calibrator); i++) {
         struct pass *pass = pass_at(calibrator, i);
         pass->chosen_keys.words = mark->mask_words;
-        if (!buffer_reserve(&pass->chosen_keys.bits, mask_bytes(pass), err))
+        if (mark->mask_words &&
+            !OP(pass, reserve, &pass->chosen_keys.bits, pass->hidden.rows, mark->mask_words, &(struct matrix){0}, err))
             return false;
     }
-    int count;
-    struct state_part *parts = list_parts(progress, calibrator, &count);
-    bool ok = output_job_load(progress->job, parts, count, err);
-    free(parts);
-    return ok;
+    return transfer(progress, calibrator, false, err);
 }
 
 bool progress_end_layer(struct progress *progress, struct calibrator *calibrator, struct error *err)
@@ -81,10 +93,7 @@ bool progress_end_layer(struct progress *progress, struct calibrator *calibrator
         .fewest_tokens = calibration->fewest_tokens,
         .mask_words = pass_at(calibrator, 0)->chosen_keys.words,
     };
-    int count;
-    struct state_part *parts = list_parts(progress, calibrator, &count);
-    bool ok = output_job_save(progress->job, parts, count, err);
-    free(parts);
+    bool ok = transfer(progress, calibrator, true, err);
     progress->last_save = omp_get_wtime();
     return ok;
 }

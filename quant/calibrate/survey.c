@@ -57,16 +57,23 @@ static bool run_half(struct survey *survey, struct matrix stream, int layer, boo
 /* Adds to a probe what `noisy` has beyond the original, and measures that. */
 static bool feed_probe(struct survey *survey, int probe, double *change, struct error *err)
 {
-    const struct panel_kernels *kernels = panel_kernels_for(survey->noise.isa);
     struct matrix original = survey->streams[ORIGINAL], *stream = &survey->streams[probe];
     if (!stream->data && !copy_stream(survey, original, probe, stream, err))
         return false;
     OP(&survey->pass, add, original, -1, survey->noisy);
     OP(&survey->pass, add, survey->noisy, GAIN, *stream);
-    for (int64_t t = 0; t < original.rows; t++)
-        *change += kernels->energy((struct weighted_row){matrix_row(survey->noisy, t)}, original.columns) /
-                   (kernels->energy((struct weighted_row){matrix_row(original, t)}, original.columns) + 1e-20);
-    return true;
+
+    int64_t count = original.rows;
+    struct weighted_row *rows = alloc_zeroed(2 * (size_t)count, sizeof *rows);
+    float *energies = alloc_zeroed(2 * (size_t)count, sizeof *energies);
+    for (int64_t t = 0; t < 2 * count; t++)
+        rows[t].values = matrix_row(t < count ? survey->noisy : original, t % count);
+    bool ok = OP(&survey->pass, energies, (struct samples){rows, 2 * count, original.columns}, energies, err);
+    for (int64_t t = 0; t < count; t++)
+        *change += energies[t] / (energies[count + t] + 1e-20);
+    free(energies);
+    free(rows);
+    return ok;
 }
 
 static void record_types(struct survey *survey, const struct tensor *tensor)
@@ -192,7 +199,7 @@ bool survey_run(const struct model *model, const bool *wanted, const struct cali
                             wanted,
                             sensitivities,
                             alloc_zeroed((size_t)model->tensor_count, sizeof(double)),
-                            engine_open(cpu_backend_open(isa)),
+                            engine_open(backend_open(calibration->device, isa)),
                             .noise = noise_open(isa)};
     int64_t chunks = MIN(calibration->chunks, divide_up(SURVEY_TOKENS, calibration->length));
     double klds[STREAMS] = {0};
@@ -210,7 +217,7 @@ bool survey_run(const struct model *model, const bool *wanted, const struct cali
         divide_klds(&survey, klds);
 
     for (size_t i = 0; i < COUNT_OF(survey.memory); i++)
-        buffer_free(&survey.memory[i]);
+        OP(&survey.pass, release, &survey.memory[i]);
     noise_close(&survey.noise, survey.engine.backend);
     pass_close(&survey.pass);
     engine_close(&survey.engine);

@@ -75,7 +75,8 @@ def vocabulary_targets():
     kimi = config | {"tiktoken.model": ranks, "tokenizer_config.json": dumps({"tokenizer_class": "TikTokenTokenizer"})}
     named = [(fast, "tokenizer.json"), (fast, "tokenizer_config.json"), (fast, "README.md"), (slow, "merges.txt")]
     named += [(kimi, "tiktoken.model"), (config | {"tokenizer.model": sentencepiece_model()}, "tokenizer.model")]
-    return {name: file_target("vocabulary", files, name) for files, name in named}
+    readers = dict.fromkeys(["merges.txt", "tiktoken.model"], "named-vocabulary")
+    return {name: file_target(readers.get(name, "vocabulary"), files, name) for files, name in named}
 
 
 def architecture_targets(scratch):
@@ -156,7 +157,7 @@ def fuzz(name, target, scratch, seconds):
         log = done.stderr.decode(errors="replace").splitlines()
         if done.returncode:
             return "\n".join(line for line in log if not line.startswith(("#", "INFO", "Running", "Executed")))[:2500]
-    print(f"{name}: {log[-1]}")
+    print(f"{name}: {log[-1]}", flush=True)
     shutil.rmtree(corpus)
     return None
 

@@ -42,8 +42,8 @@ static bool tokenize(struct trial *trial)
 static bool run_model(struct trial *trial)
 {
     json_decref(audit_list_settings(&trial->subject.model));
-    float *logits = all_logits(&trial->subject.model, isa_best(), ARITHMETIC_RUNTIME, LATENT_CHEAPER, (int32_t[]){0, 0},
-                               2, &trial->err);
+    float *logits = all_logits(&trial->subject.model, cpu_backend_open(isa_best()), ARITHMETIC_RUNTIME, LATENT_CHEAPER,
+                               (int32_t[]){0, 0}, 2, &trial->err);
     free(logits);
     return logits != NULL;
 }
@@ -66,6 +66,13 @@ static bool as_config(struct trial *trial)
 static bool as_vocabulary(struct trial *trial)
 {
     return open_model(trial, ".", READ_VOCABULARY, NULL) && tokenize(trial);
+}
+
+/* For files that do not say how a text is split. */
+static bool as_named_vocabulary(struct trial *trial)
+{
+    struct read_options options = {READ_VOCABULARY, "gpt-2", &silent};
+    return model_open(&trial->subject.model, ".", &options, &trial->err) && tokenize(trial);
 }
 
 static bool as_adapter(struct trial *trial)
@@ -129,9 +136,12 @@ static const struct {
     const char *name;
     bool (*read)(struct trial *trial);
 } readers[] = {
-    {"gguf", as_gguf},       {"checkpoint", as_checkpoint}, {"config", as_config},       {"vocabulary", as_vocabulary},
-    {"adapter", as_adapter}, {"experts", as_experts},       {"container", as_container}, {"text", as_text},
-    {"logits", as_logits},   {"rules", as_rules},           {"digests", as_digests},
+    {"gguf", as_gguf},           {"checkpoint", as_checkpoint},
+    {"config", as_config},       {"vocabulary", as_vocabulary},
+    {"adapter", as_adapter},     {"experts", as_experts},
+    {"container", as_container}, {"text", as_text},
+    {"logits", as_logits},       {"rules", as_rules},
+    {"digests", as_digests},     {"named-vocabulary", as_named_vocabulary},
 };
 
 /* INGOT_FUZZ_SIZE pads the file with zeros, so that an input need only be a header. */

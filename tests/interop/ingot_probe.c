@@ -101,7 +101,7 @@ static void run_experts(struct model *model, enum isa isa)
     operand_set(&engine.input, input, ARITHMETIC_RUNTIME);
     routing_group(&routing, &model->hp, choices, tokens);
     require(step_experts(&pass, 1, &routing, &err), err.text);
-    OP(&pass, download, pass.hidden, values);
+    require(OP(&pass, download, pass.hidden, values, &err), err.text);
     write_record(values, sizes[2]);
 
     routing_free(&routing);
@@ -133,8 +133,9 @@ static void run(const struct model *model, enum isa isa)
     for (int32_t *ids; (ids = read_record(&size)); free(ids)) {
         int64_t length = size / (int64_t)sizeof *ids;
         struct error err;
-        float *logits = all_logits(model, isa, model_is_quantized(model) ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT,
-                                   LATENT_CHEAPER, ids, length, &err);
+        float *logits =
+            all_logits(model, cpu_backend_open(isa), model_is_quantized(model) ? ARITHMETIC_RUNTIME : ARITHMETIC_EXACT,
+                       LATENT_CHEAPER, ids, length, &err);
         require(logits != NULL, err.text);
         write_record(logits, (size_t)(length * model->hp.vocab) * sizeof *logits);
         free(logits);

@@ -206,3 +206,19 @@ json_t *save_recorded(const char *file)
     free(path);
     return record;
 }
+
+uint8_t *random_weights(enum type type, int64_t count, int fill)
+{
+    const struct type_traits *traits = &type_traits[type];
+    uint8_t *bytes = alloc_zeroed((size_t)type_bytes(type, count), 1);
+    uint64_t seed = 9;
+    for (uint8_t *block = bytes; block < bytes + type_bytes(type, count);) {
+        float values[MAX_BLOCK];
+        bool extreme = random_bits(&seed) % 2;
+        for (int i = 0; i < traits->bytes; i++)
+            block[i] = (uint8_t)(extreme && i >= 4 && i < traits->bytes - 4 ? (uint32_t)fill : random_bits(&seed));
+        codec_for(isa_best())->decode(type, block, traits->block, values);
+        block += codec_for(isa_best())->find_beyond(values, traits->block, 1e4F) < 0 ? traits->bytes : 0;
+    }
+    return bytes;
+}

@@ -44,4 +44,7 @@ void save_model(const char *folder, const char *settings);
 /* Saves the model of a record in tests/data/logits as "m", and returns the record. */
 json_t *save_recorded(const char *file);
 
+/* Random bits, or with `fill` all codes at one extreme. Blocks are drawn again until their values are moderate. */
+uint8_t *random_weights(enum type type, int64_t count, int fill);
+
 #endif

@@ -1,9 +1,11 @@
 #include "tests/support/logits.h"
 
-float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, enum latent_form form,
+#include <stdlib.h>
+
+float *all_logits(const struct model *model, struct backend *backend, enum arithmetic arithmetic, enum latent_form form,
                   const int32_t *ids, int64_t length, struct error *err)
 {
-    struct engine engine = engine_open(cpu_backend_open(isa));
+    struct engine engine = engine_open(backend);
     const struct backend_ops *ops = engine.backend->ops;
     struct pass pass = {0};
     struct matrix out;
@@ -16,8 +18,10 @@ float *all_logits(const struct model *model, enum isa isa, enum arithmetic arith
          pass_logits(&pass, 0, out, err);
 
     float *logits = ok ? alloc_zeroed((size_t)(length * model->hp.vocab), sizeof *logits) : NULL;
-    if (logits)
-        ops->download(engine.backend, out, logits);
+    if (logits && !ops->download(backend, out, logits, err)) {
+        free(logits);
+        logits = NULL;
+    }
     for (int64_t i = 0; logits && i < length * model->hp.vocab; i++)
         logits[i] /= model->hp.logit_divisor;
     pass_close(&pass);

@@ -4,8 +4,8 @@
 
 #include "engine/forward.h"
 
-/* The logits at every position of one sequence, or NULL. The caller frees them. */
-float *all_logits(const struct model *model, enum isa isa, enum arithmetic arithmetic, enum latent_form form,
+/* The logits at every position of one sequence, or NULL. The caller frees them. It closes the backend. */
+float *all_logits(const struct model *model, struct backend *backend, enum arithmetic arithmetic, enum latent_form form,
                   const int32_t *ids, int64_t length, struct error *err);
 
 #endif

@@ -22,7 +22,7 @@ static float *logits_of(const struct model *model, enum isa isa, enum latent_for
     int32_t ids[LENGTH];
     for (int i = 0; i < LENGTH; i++)
         ids[i] = (i * i * 7 + i * 31 + 5) % VOCABULARY;
-    float *logits = all_logits(model, isa, ARITHMETIC_EXACT, form, ids, LENGTH, &err);
+    float *logits = all_logits(model, cpu_backend_open(isa), ARITHMETIC_EXACT, form, ids, LENGTH, &err);
     assert_string_equal(logits ? "" : err.text, "");
     return logits;
 }

@@ -2,7 +2,7 @@
 #include "common/half.h"
 #include "engine/backend.h"
 #include "formats/layout/codec.h"
-#include "tests/support/testing.h"
+#include "tests/support/fixture.h"
 
 #include <math.h>
 
@@ -12,23 +12,6 @@ static struct matrix dense(int64_t rows, int64_t columns, uint64_t seed)
     for (int64_t i = 0; seed && i < rows * columns; i++)
         matrix.data[i] = random_normal(&seed);
     return matrix;
-}
-
-/* Random bits, or with `fill` all codes at one extreme. Blocks are drawn again until their values are moderate. */
-static uint8_t *random_weights(enum type type, int64_t count, int fill)
-{
-    const struct type_traits *traits = &type_traits[type];
-    uint8_t *bytes = alloc_zeroed((size_t)type_bytes(type, count), 1);
-    uint64_t seed = 9;
-    for (uint8_t *block = bytes; block < bytes + type_bytes(type, count);) {
-        float values[MAX_BLOCK];
-        bool extreme = random_bits(&seed) % 2;
-        for (int i = 0; i < traits->bytes; i++)
-            block[i] = (uint8_t)(extreme && i >= 4 && i < traits->bytes - 4 ? (uint32_t)fill : random_bits(&seed));
-        codec_for(isa_best())->decode(type, block, traits->block, values);
-        block += codec_for(isa_best())->find_beyond(values, traits->block, 1e4F) < 0 ? traits->bytes : 0;
-    }
-    return bytes;
 }
 
 /* What llama.cpp does to an input row. */

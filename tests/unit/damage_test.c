@@ -14,9 +14,9 @@ static bool open_and_run(const char *path, struct error *err)
     bool ok = model_open(&model, path, &(struct read_options){.reporter = &(struct reporter){0}}, err) &&
               (tokenizer_open(&tokenizer, &model.meta, err) || fail_in(err, "%s", path)) &&
               tokenizer_encode(&tokenizer, span_of("a text"), &tokens, err);
-    float *logits =
-        ok ? all_logits(&model, isa_best(), ARITHMETIC_RUNTIME, LATENT_CHEAPER, tokens.ids, MIN(tokens.count, 2), err)
-           : NULL;
+    float *logits = ok ? all_logits(&model, cpu_backend_open(isa_best()), ARITHMETIC_RUNTIME, LATENT_CHEAPER,
+                                    tokens.ids, MIN(tokens.count, 2), err)
+                       : NULL;
     free(logits);
     free(tokens.ids);
     tokenizer_close(&tokenizer);

@@ -47,7 +47,7 @@ static void gather(struct bench *bench, int tokens)
         rows[0][t] = (struct weighted_row){inputs + t * bench->columns, NULL, 1};
         rows[1][t] = (struct weighted_row){misses + t * ROWS, NULL, 1};
     }
-    assert_true(moments_gather(&bench->moments, bench->isa, (struct samples){rows[0], tokens, bench->columns},
+    assert_true(moments_gather(&bench->moments, NULL, bench->isa, (struct samples){rows[0], tokens, bench->columns},
                                (struct samples){rows[1], tokens, bench->outputs}, &err));
 }
 

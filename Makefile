@@ -9,7 +9,7 @@ DEBIAN_PACKAGES := build-essential pkg-config libjansson-dev libpcre2-dev libxxh
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
             -Wno-missing-field-initializers -Wno-psabi
 # Contraction is off so that every instruction set rounds alike. The pkg-config calls wait until `setup` has run.
-LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) \
+LANGUAGE = -std=gnu23 -D_GNU_SOURCE -I. -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) \
            $(shell pkg-config --cflags $(PACKAGES))
 LDLIBS = $(shell pkg-config --libs $(PACKAGES)) -lm
 
@@ -34,8 +34,9 @@ COMMANDS := convert quantize imatrix perplexity inspect
 TOOLS := $(COMMANDS:%=$(BUILD)/bin/ingot-%)
 TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
 
-# The CUDA module is loaded from ../lib.
-LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp -Wl,-rpath,'$$ORIGIN/../lib' $(LDFLAGS) -o $@ $^ $(LDLIBS)
+# The CUDA module is loaded from ../lib, unless LD_LIBRARY_PATH has one.
+RUNPATH := -Wl,--enable-new-dtags,-rpath,
+LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp $(RUNPATH)'$$ORIGIN/../lib' $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 .PHONY: all setup demo clean
 .SECONDARY:

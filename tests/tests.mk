@@ -11,7 +11,7 @@ $(BUILD)/tests/%_test: $(BUILD)/obj/tests/%_test.o $(TEST_SUPPORT) $(LIBRARY)
 FAULTS := $(BUILD)/tests/faults.so
 $(FAULTS): tests/faults/faults.c
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) -O1 -shared -fPIC -o $@ $<
+	$(CC) -std=gnu23 -D_GNU_SOURCE $(WARNINGS) -O1 -shared -fPIC -o $@ $<
 
 # It switches stacks, which AddressSanitizer cannot follow. A GPU faults on a misaligned address, so the mock does too.
 MOCK_GPU := $(BUILD)/tests/mock/libingot-cuda.so
@@ -107,7 +107,7 @@ gpu-bundle: $(TOOLS) $(CUDA_MODULE) $(GPU_PROGRAMS)
 	install -s $(TOOLS) $(BUNDLE)/bin
 	install -s $(GPU_PROGRAMS) $(BUNDLE)/tests
 	install -s $(CUDA_MODULE) $(BUNDLE)/lib
-	cp -L $$(ldd $(TOOLS) $(GPU_PROGRAMS) | awk '/=>/ && !/lib[cm]\.so/ { print $$3 }' | sort -u) $(BUNDLE)/lib
+	cp -L $$(ldd $(TOOLS) $(GPU_PROGRAMS) | awk '/=>/ && !/lib(c|m|dl|pthread)\.so/ { print $$3 }' | sort -u) $(BUNDLE)/lib
 	cp -r tests/data tests/gpu/transformers_peer.py $(BUNDLE)/tests
 	cp tests/gpu/gpu-check verify/default_text/CREDITS.md $(BUNDLE)
 

@@ -23,5 +23,5 @@ $(KERNEL_IMAGE): engine/cuda/module/kernels.cu engine/cuda/cuda.mk | $(FIRST)
 # The image depends on every header that the driver does, but its own.
 $(CUDA_MODULE): engine/cuda/module/driver.c engine/cuda/driver.h $(KERNEL_IMAGE)
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -I. $(WARNINGS) $(CFLAGS) $(CUDA_FLAGS) -shared -fPIC $(LDFLAGS) -o $@ $< -Wl,--no-undefined \
-	    -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib64/stubs -Wl,-rpath,$(CUDA_HOME)/lib64 -lcuda -lcublas
+	$(CC) -std=gnu23 -I. $(WARNINGS) $(CFLAGS) $(CUDA_FLAGS) -shared -fPIC $(LDFLAGS) -o $@ $< -Wl,--no-undefined \
+	    -L$(CUDA_HOME)/lib64 -L$(CUDA_HOME)/lib64/stubs $(RUNPATH)$(CUDA_HOME)/lib64 -lcuda -lcublas

@@ -38,7 +38,7 @@ TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/
 RUNPATH := -Wl,--enable-new-dtags,-rpath,
 LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp $(RUNPATH)'$$ORIGIN/../lib' $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-.PHONY: all setup demo clean
+.PHONY: all setup compiler demo clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -49,15 +49,15 @@ setup:
 	    sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 	    $$sudo apt-get update && $$sudo apt-get install -y --no-install-recommends $(DEBIAN_PACKAGES); }
 
+compiler:
+	@[ "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 ] || { echo "Ingot needs GCC 16 or later: set CC to one." >&2; exit 1; }
+
 # `make -j setup demo` must not compile before the packages are there.
-FIRST := $(filter setup,$(MAKECMDGOALS))
+FIRST := $(filter setup,$(MAKECMDGOALS)) compiler
 
 $(BUILD)/obj/%.o: %.c Makefile | $(FIRST)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(CFLAGS) -MMD -MP -c -o $@ $<
-
-# The compiler does not report what the assembler includes.
-$(BUILD)/obj/verify/default_text.o: verify/default_text/text.txt
 
 define isa_rule
 $$(BUILD)/obj/%.$(1).o: %.simd.c Makefile | $$(FIRST)

@@ -12,7 +12,9 @@ env:
 jobs:
   gate:
     runs-on: ubuntu-latest
+    container: gcc:16
     steps:
+      - run: apt-get update && apt-get install -y git-lfs
       - uses: actions/checkout@v4
         with: { lfs: true, submodules: true }
       - name: Build Ingot

@@ -47,9 +47,8 @@ static void add_gguf_tensor(struct text *head, const struct imatrix_total *total
     free(name);
 }
 
-static bool add_gguf_ends(const struct imatrix_sum *sum, struct text *head, struct text *tail, struct error *err)
+static bool add_gguf_ends(const struct imatrix_sum *sum, struct text *head, struct text *, struct error *err)
 {
-    (void)tail;
     struct meta meta = {0};
     meta_set_string(&meta, "general.type", span_of("imatrix"));
     struct meta_entry *datasets = meta_put(&meta, IMATRIX_DATASETS, META_STRING, true);
@@ -79,10 +78,8 @@ static int64_t gguf_record_bytes(const struct imatrix_total *total)
     return padded_bytes(total->size) + padded_bytes(total->groups);
 }
 
-static bool add_gguf_record(struct text *record, const struct imatrix_total *total, struct imatrix_values *values,
-                            int chunk_size)
+static bool add_gguf_record(struct text *record, const struct imatrix_total *total, struct imatrix_values *values, int)
 {
-    (void)chunk_size;
     bool ok = add_floats(record, values->sums, total->size);
     add_padding(record);
     ok = ok && add_floats(record, values->counts, total->groups);
@@ -102,9 +99,8 @@ static void add_legacy_name(struct text *text, const char *name)
     text_add(text, name, size);
 }
 
-static bool add_legacy_ends(const struct imatrix_sum *sum, struct text *head, struct text *tail, struct error *err)
+static bool add_legacy_ends(const struct imatrix_sum *sum, struct text *head, struct text *tail, struct error *)
 {
-    (void)err;
     add_i32(head, sum->count);
     add_i32(tail, sum->chunks);
     add_legacy_name(tail, sum->datasets.count ? sum->datasets.names[sum->datasets.count - 1] : "");

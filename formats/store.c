@@ -2,6 +2,7 @@
 
 #include "common/memory.h"
 
+#include <stdckdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,7 +16,7 @@ int64_t shape_size(const struct shape *shape)
     int64_t size = 1;
     for (int i = 0; i < shape->rank; i++) {
         int64_t dim = shape->dims[i];
-        if (dim < 0 || dim > MAX_DIMENSION || __builtin_mul_overflow(size, dim, &size) || size > (int64_t)1 << 48)
+        if (dim < 0 || dim > MAX_DIMENSION || ckd_mul(&size, size, dim) || size > (int64_t)1 << 48)
             return -1;
     }
     return size;

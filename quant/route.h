@@ -42,7 +42,7 @@ struct route_log {
         const char *from, *to, *first;
         struct route route;
         int64_t matrices;
-    } * counts;
+    } *counts;
     int count;
 
     /* Groups that a repack could not keep, counted as it runs. */

@@ -174,9 +174,8 @@ const float *unit_decode(const struct unit *unit, struct buffer *into, int64_t r
     return NULL;
 }
 
-static bool check_finite(void *context, const struct unit *unit, struct workspace *workspace, struct error *err)
+static bool check_finite(void *, const struct unit *unit, struct workspace *workspace, struct error *err)
 {
-    (void)context;
     return !type_is_decodable(unit->view->type) ||
            unit_decode(unit, &workspace->strip, 0, unit->count, FLT_MAX, "", err);
 }

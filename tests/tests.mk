@@ -2,6 +2,10 @@
 
 .PHONY: test sanitize lint format oracles interop acceptance bench gpu-bundle
 
+CLANG ?= clang-22
+CLANG_FORMAT ?= clang-format-22
+CLANG_TIDY ?= clang-tidy-22
+
 TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c tests/cli/*_test.c tests/gpu/*_test.c))
 
@@ -84,9 +88,9 @@ FUZZER := $(BUILD)/fuzz/fuzz
 FUZZ_FLAGS := -O1 -g1 -Wno-pass-failed $(SANITIZERS)
 $(BUILD)/fuzz/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	clang $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+	$(CLANG) $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 $(FUZZER): $(patsubst %.c,$(BUILD)/fuzz/%.o,$(LIB_SOURCES) tests/fuzz/fuzz.c tests/support/logits.c) $(LIBRARY)
-	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -fopenmp -o $@ $^ $(LDLIBS)
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -fopenmp -o $@ $^ $(LDLIBS)
 -include $(shell find $(BUILD)/fuzz -name '*.d' 2>/dev/null)
 
 acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed \
@@ -114,21 +118,22 @@ gpu-bundle: $(TOOLS) $(CUDA_MODULE) $(GPU_PROGRAMS)
 C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]' -o -name '*.cu'))
 
 format: oracles
-	clang-format -i $(C_FILES)
+	$(CLANG_FORMAT) -i $(C_FILES)
 	$(ORACLES)/bin/ruff format --no-cache tests
 
 # Vector code is checked as each kind of target compiles it.
 TIDY_ISAS := $(filter plain avx2 avx512bf16,$(ISAS))
-TIDY = clang-tidy --quiet $(1) -- $(LANGUAGE) $(CUDA_FLAGS) -idirafter $(ORACLES)/include
+TIDY = $(CLANG_TIDY) --quiet $(1) -- $(LANGUAGE) $(CUDA_FLAGS) -idirafter $(ORACLES)/include
 TIDY_JOBS := $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(filter %.c,$(C_FILES)))) $(addprefix tidy-simd/,$(TIDY_ISAS))
 
 tidy/%: oracles
 	@$(call TIDY,$*)
+tidy/engine/cuda/module/driver.c: $(KERNEL_IMAGE)
 tidy-simd/%:
 	@$(call TIDY,$(SIMD_SOURCES)) -DISA_TARGET=$* $(ISA_FLAGS_$*)
 
 lint: oracles $(TIDY_JOBS)
-	clang-format --dry-run --Werror $(C_FILES)
+	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 	tests/check-layers.sh $(LAYERS) tools tests
 	$(ORACLES)/bin/ruff check --no-cache tests
 	$(ORACLES)/bin/ruff format --no-cache --check tests

@@ -133,9 +133,8 @@ static bool at_head(const struct evaluation *evaluation, struct pass *passes, in
            (!scoring->logits.output.count || logits_file_add(&scoring->logits, passes, first, err));
 }
 
-static bool wave_done(const struct evaluation *evaluation, int64_t first, int64_t end, struct error *err)
+static bool wave_done(const struct evaluation *evaluation, int64_t first, int64_t end, struct error *)
 {
-    (void)err;
     const struct scoring *scoring = evaluation->context;
     if (scoring->values->running)
         print_running(scoring->values->running, evaluation, first, end);

@@ -15,7 +15,7 @@ struct shard_set {
     struct shard {
         struct text header;
         int64_t data_bytes;
-    } * shards;
+    } *shards;
     int shard_count; /* the last is the open one, whose entries are in `header` */
     json_t *index;   /* each tensor's shard number, if the set has an index */
     int first_shard; /* in the output */

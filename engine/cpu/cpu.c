@@ -6,25 +6,22 @@
 #include <omp.h>
 #include <stdlib.h>
 
-static bool reserve(struct backend *backend, struct buffer *memory, int64_t rows, int64_t columns,
-                    struct matrix *matrix, struct error *err)
+static bool reserve(struct backend *, struct buffer *memory, int64_t rows, int64_t columns, struct matrix *matrix,
+                    struct error *err)
 {
-    (void)backend;
     int64_t stride = round_up(columns, 16) | 16; /* an odd number of cache lines keeps rows out of each other's sets */
     bool ok = buffer_reserve(memory, type_bytes(TYPE_F32, rows * stride), err);
     *matrix = (struct matrix){memory->data, rows, columns, stride};
     return ok;
 }
 
-static void release(struct backend *backend, struct buffer *memory)
+static void release(struct backend *, struct buffer *memory)
 {
-    (void)backend;
     buffer_free(memory);
 }
 
-static void upload(struct backend *backend, const float *dense, struct matrix to)
+static void upload(struct backend *, const float *dense, struct matrix to)
 {
-    (void)backend;
     for (int64_t row = 0; row < to.rows; row++)
         memcpy(matrix_row(to, row), dense + row * to.columns, (size_t)to.columns * sizeof *dense);
 }
@@ -150,17 +147,15 @@ static void mix(struct backend *backend, const struct mixture *mixture, struct m
                                        to.columns, matrix_row(to, t));
 }
 
-static void copy(struct backend *backend, struct matrix from, struct matrix to)
+static void copy(struct backend *, struct matrix from, struct matrix to)
 {
-    (void)backend;
 #pragma omp parallel for
     for (int64_t t = 0; t < to.rows; t++)
         memcpy(matrix_row(to, t), matrix_row(from, t), (size_t)to.columns * sizeof *to.data);
 }
 
-static void clear(struct backend *backend, struct matrix matrix)
+static void clear(struct backend *, struct matrix matrix)
 {
-    (void)backend;
 #pragma omp parallel for
     for (int64_t t = 0; t < matrix.rows; t++)
         memset(matrix_row(matrix, t), 0, (size_t)matrix.columns * sizeof *matrix.data);
@@ -173,9 +168,8 @@ static void round_to_bf16(struct backend *backend, struct matrix matrix)
         cpu_of(backend)->rows->round_to_bf16(matrix_row(matrix, t), matrix.columns);
 }
 
-static void compact(struct backend *backend, const int32_t *rows, int64_t count, struct matrix matrix)
+static void compact(struct backend *, const int32_t *rows, int64_t count, struct matrix matrix)
 {
-    (void)backend;
     for (int64_t t = 0; t < count; t++)
         memmove(matrix_row(matrix, t), matrix_row(matrix, rows[t]), (size_t)matrix.columns * sizeof *matrix.data);
 }

@@ -8,9 +8,8 @@
 #define LINE_COLUMNS 16
 
 bool cpu_add_squares(struct backend *backend, struct matrix input, const struct product *products, int count,
-                     double *sums, struct error *err)
+                     double *sums, struct error *)
 {
-    (void)err;
     int64_t share = divide_up(count * input.columns, omp_get_max_threads());
     int64_t width = MIN(round_up(share, LINE_COLUMNS), MAX_TASK_COLUMNS), pieces = divide_up(input.columns, width);
 #pragma omp parallel for schedule(dynamic)
@@ -22,9 +21,8 @@ bool cpu_add_squares(struct backend *backend, struct matrix input, const struct 
     return true;
 }
 
-bool cpu_energies(struct backend *backend, struct samples samples, float *energies, struct error *err)
+bool cpu_energies(struct backend *backend, struct samples samples, float *energies, struct error *)
 {
-    (void)err;
 #pragma omp parallel for
     for (int64_t t = 0; t < samples.count; t++)
         energies[t] = cpu_of(backend)->rows->energy(samples.rows[t], samples.columns);

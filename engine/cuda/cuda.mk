@@ -6,7 +6,7 @@ CUDA_ARCHITECTURES ?= 80 90
 
 CUDA_MODULE := $(BUILD)/lib/libingot-cuda.so
 KERNEL_IMAGE := $(BUILD)/obj/engine/cuda/module/kernels.fatbin
-CUDA_FLAGS := -isystem $(CUDA_HOME)/include -DKERNEL_IMAGE='"$(KERNEL_IMAGE)"'
+CUDA_FLAGS := -isystem $(CUDA_HOME)/include -DKERNEL_IMAGE='"$(abspath $(KERNEL_IMAGE))"'
 
 .PHONY: cuda
 all: $(if $(NVCC),cuda)

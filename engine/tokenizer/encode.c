@@ -19,7 +19,7 @@ struct encoding {
     struct map seen; /* words of `prepared`, to their place in `runs` */
     struct run {
         int64_t first, count;
-    } * runs;
+    } *runs;
     int32_t run_count;
 };
 

@@ -16,7 +16,7 @@ struct delivery {
     struct solved_piece {
         int64_t number;
         struct view view;
-    } * solved;
+    } *solved;
     int solved_count;
     struct arena arena;
 };

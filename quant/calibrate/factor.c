@@ -146,7 +146,7 @@ static bool eliminate(struct panels matrix, const struct panel_kernels *kernels)
         {
 #pragma omp for
             for (int64_t panel = 0; panel < matrix.count; panel++) {
-                _Alignas(64) float before[BLOCK * MAX_PANEL];
+                alignas(64) float before[BLOCK * MAX_PANEL];
                 float *rows = panel_row(matrix, panel, first);
                 memcpy(before, rows, bytes);
                 memset(rows, 0, bytes);

@@ -9,7 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +26,7 @@ static long wanted(const char *kind)
     return fault && strncmp(fault, kind, strlen(kind)) == 0 ? strtol(fault + strlen(kind), NULL, 10) : -1;
 }
 
-__attribute__((destructor)) static void report(void)
+[[gnu::destructor]] static void report(void)
 {
     if (wanted("count") == 0)
         fprintf(stderr, "changes=%ld reads=%ld\n", changes, reads);
@@ -83,9 +82,8 @@ int ftruncate(int fd, off_t size)
     return (int)syscall(SYS_ftruncate, fd, size);
 }
 
-int statvfs(const char *path, struct statvfs *disk)
+int statvfs(const char *, struct statvfs *disk)
 {
-    (void)path;
     *disk =
         (struct statvfs){.f_frsize = 1, .f_blocks = wanted("small:") >= 0, .f_bavail = (fsblkcnt_t)wanted("small:")};
     return 0;

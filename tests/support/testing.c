@@ -35,9 +35,8 @@ static void forget_last(void)
     scratch.json = NULL;
 }
 
-int scratch_enter(void **state)
+int scratch_enter(void **)
 {
-    (void)state;
     scratch.home = getcwd(NULL, 0);
     export_path("TINY", "tests/data/tiny-moe");
     export_path("SAMPLE", "tests/data/sample.txt");
@@ -45,9 +44,8 @@ int scratch_enter(void **state)
     return mkdtemp(scratch.folder) && setenv("SCRATCH", scratch.folder, 1) == 0 ? chdir(scratch.folder) : -1;
 }
 
-int scratch_leave(void **state)
+int scratch_leave(void **)
 {
-    (void)state;
     int status = chdir(scratch.home) | shell("rm -rf \"$SCRATCH\"");
     forget_last();
     free(scratch.folder);

@@ -14,7 +14,7 @@
 #undef fail
 #include <cmocka.h>
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
+#define TEST(name) static void name([[maybe_unused]] void **state)
 
 /* The test runs in an empty folder, with $TINY and $SAMPLE naming the demo's checkpoint and text. */
 #define scratch_test(name) cmocka_unit_test_setup_teardown(name, scratch_enter, scratch_leave)

@@ -8,8 +8,9 @@
 #define BLOCK_WARPS 4
 #define LEAST_CAPABILITY 8
 
-__asm__(".pushsection .rodata\n.balign 64\nkernel_image: .incbin \"" KERNEL_IMAGE "\"\n.popsection");
-extern const char kernel_image[] __attribute__((visibility("hidden")));
+alignas(64) static const unsigned char kernel_image[] = {
+#embed KERNEL_IMAGE
+};
 
 struct driver_state {
     CUdevice device;
@@ -109,9 +110,8 @@ static const char *release(struct driver_state *state, void *memory)
     return text_of(cuMemFreeAsync((CUdeviceptr)memory, state->queue));
 }
 
-static const char *make_staging(struct driver_state *state, int64_t bytes, void **host, void **device)
+static const char *make_staging(struct driver_state *, int64_t bytes, void **host, void **device)
 {
-    (void)state;
     CUdeviceptr address;
     TRY(cuMemAlloc(&address, (size_t)bytes));
     *device = (void *)address; /* NOLINT(performance-no-int-to-ptr) */

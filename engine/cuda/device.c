@@ -169,18 +169,24 @@ bool gpu_get(struct device *gpu, const void *device, int64_t bytes, void *host, 
     return gpu_ok(gpu, err);
 }
 
-bool gpu_load_vector(struct device *gpu, int slot, const struct tensor *tensor, const float **values, struct error *err)
+bool gpu_load_values(struct device *gpu, int slot, const struct tensor *tensor, int64_t first, int64_t count,
+                     const float **values, struct error *err)
 {
     *values = NULL;
     if (!tensor)
         return true;
-    int64_t bytes = type_bytes(TYPE_F32, shape_size(&tensor->shape));
-    float *host = alloc_scratch(bytes, err);
-    bool ok = host && view_read_values(tensor->views, 0, tensor->views->rows, host, err);
+    int64_t columns = tensor->views->columns, rows = divide_up(first + count, columns) - first / columns;
+    float *host = alloc_scratch(type_bytes(TYPE_F32, rows * columns), err);
+    bool ok = host && view_read_values(tensor->views, first / columns, rows, host, err);
     if (ok)
-        *values = gpu_put(gpu, slot, host, bytes);
+        *values = gpu_put(gpu, slot, host + first % columns, type_bytes(TYPE_F32, count));
     free(host);
     return ok;
+}
+
+bool gpu_load_vector(struct device *gpu, int slot, const struct tensor *tensor, const float **values, struct error *err)
+{
+    return gpu_load_values(gpu, slot, tensor, 0, tensor ? shape_size(&tensor->shape) : 0, values, err);
 }
 
 void gpu_launch(struct device *gpu, enum kernel kernel, const void *arguments, int64_t items)

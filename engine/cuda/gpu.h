@@ -78,7 +78,9 @@ bool gpu_receive(struct device *gpu, struct staged staged, struct error *err);
 void *gpu_put(struct device *gpu, int slot, const void *host, int64_t bytes);
 bool gpu_get(struct device *gpu, const void *device, int64_t bytes, void *host, struct error *err);
 
-/* Decodes a small tensor of one view into a slot. `*values` is NULL if the tensor is. */
+/* Decode some or all of a small tensor of one view into a slot. `*values` is NULL if the tensor is. */
+bool gpu_load_values(struct device *gpu, int slot, const struct tensor *tensor, int64_t first, int64_t count,
+                     const float **values, struct error *err);
 bool gpu_load_vector(struct device *gpu, int slot, const struct tensor *tensor, const float **values,
                      struct error *err);
 

@@ -19,8 +19,8 @@ struct copy_arguments {
 /* An item is MOVED_WORDS words. */
 #define MOVED_WORDS 1024
 struct move_arguments {
-    const uint32_t *from;
-    uint32_t *to;
+    const float *from;
+    float *to;
     int64_t count;
 };
 

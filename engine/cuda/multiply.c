@@ -1,6 +1,8 @@
 /* Products. Weights go up as the file has them, a slab of rows at a time, so no matrix is ever on the device whole. */
 #include "engine/cuda/gpu.h"
 
+#include <stdlib.h>
+
 #define TILE_ROWS 64 /* of Marlin's; slabs of other weights are cut likewise, for the tensor cores */
 #define TASK_BYTES (MIB / 4)
 
@@ -122,24 +124,36 @@ static bool run_product(struct device *gpu, const struct product *product, struc
     for (int64_t row = 0; ok && row < out.columns; row += step)
         ok = (tiled ? multiply_tiles : multiply_decoded)(gpu, view, product->first_row + row, inputs,
                                                          matrix_columns(out, row, MIN(step, out.columns - row)), err);
-    return ok;
+    const float *bias;
+    if (!ok || !gpu_load_values(gpu, SLOT_BIAS, product->bias, product->first_bias, out.columns, &bias, err))
+        return false;
+    LAUNCH(gpu, finish, inputs.rows, inputs, out, bias);
+    return true;
+}
+
+/* Such as an expert's gate and up, for which one gathering does. */
+static bool share_inputs(const struct product *a, const struct product *b)
+{
+    return a->inputs && a->inputs == b->inputs && a->out.rows == b->out.rows && a->weights->type == b->weights->type;
 }
 
 bool gpu_multiply(struct backend *backend, struct operand *input, const struct product *products, int count,
                   struct error *err)
 {
     struct device *gpu = gpu_of(backend);
-    const float *bias = NULL;
-    for (const struct product *product = products; product < products + count; product++) {
-        assert(product->weights->columns == input->values.columns);
-        struct matrix prepared = prepared_form(gpu, input, product->weights->type);
-        bool same_bias = product > products && product->bias == product[-1].bias;
-        if ((!same_bias && !gpu_load_vector(gpu, SLOT_BIAS, product->bias, &bias, err)) || !gpu_ok(gpu, err))
-            return false;
-        struct matrix inputs = gather_inputs(gpu, prepared, product);
-        if (!run_product(gpu, product, inputs, err))
-            return false;
-        LAUNCH(gpu, finish, inputs.rows, inputs, product->out, bias ? bias + product->first_bias : NULL);
+    bool *done = alloc_zeroed((size_t)count, sizeof *done), ok = true;
+    for (int first = 0; ok && first < count; first++) {
+        if (done[first])
+            continue;
+        struct matrix prepared = prepared_form(gpu, input, products[first].weights->type);
+        struct matrix inputs = gather_inputs(gpu, prepared, &products[first]);
+        for (int i = first; ok && i < count; i++)
+            if (i == first || share_inputs(&products[first], &products[i])) {
+                assert(products[i].weights->columns == input->values.columns);
+                done[i] = true;
+                ok = gpu_ok(gpu, err) && run_product(gpu, &products[i], inputs, err);
+            }
     }
-    return gpu_ok(gpu, err);
+    free(done);
+    return ok && gpu_ok(gpu, err);
 }

@@ -10,6 +10,40 @@
 
 #define EACH_OF(i, count) for (int i = lane, end_##i = (int)(count); i < end_##i; i += WARP)
 
+/* A lane's share of 256 values of a row. It loads them all before it stores any, so that the loads overlap. */
+#define SPAN (8 * WARP)
+struct share {
+    float at[SPAN / WARP];
+};
+
+/* Every lane goes round equally often. */
+#define EACH_SPAN(i, count) for (int i = lane, end_##i = (int)(count) + lane; i < end_##i; i += SPAN)
+#define EACH_HELD(j) \
+    UNROLL           \
+    for (int j = 0; j < SPAN / WARP; j++)
+
+INLINE struct share share_load(const float *row, int i, int64_t count, float past_end)
+{
+    struct share share;
+    EACH_HELD (j)
+        share.at[j] = i + j * WARP < (int)count ? row[i + j * WARP] : past_end;
+    return share;
+}
+
+INLINE void share_store(struct share share, float *row, int i, int64_t count)
+{
+    EACH_HELD (j)
+        if (i + j * WARP < (int)count)
+            row[i + j * WARP] = share.at[j];
+}
+
+INLINE void share_store_halves(struct share share, uint16_t *row, int i, int64_t count)
+{
+    EACH_HELD (j)
+        if (i + j * WARP < (int)count)
+            row[i + j * WARP] = to_half(share.at[j]);
+}
+
 /* No lane may give NaN. */
 INLINE float warp_largest(float value)
 {

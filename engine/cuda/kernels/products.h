@@ -2,13 +2,13 @@
 #include "engine/cuda/kernels/lanes.h"
 #include "formats/layout/unpack.h"
 
-/* NaN is the largest. */
-INLINE float largest_magnitude(const float *values, int64_t count, int lane)
+/* As bits, in which NaN is the largest. */
+INLINE uint32_t largest_magnitude(struct share share)
 {
     uint32_t largest = 0;
-    EACH_OF (i, count)
-        largest = MAX(largest, float_bits(values[i]) & INT32_MAX);
-    return float_from_bits(warp_max(largest));
+    EACH_HELD (j)
+        largest = MAX(largest, float_bits(share.at[j]) & INT32_MAX);
+    return largest;
 }
 
 /* Usually 1, which spares `finish` its work. */
@@ -24,29 +24,47 @@ INLINE float *power_of(struct matrix prepared, int64_t row)
     return matrix_row(prepared, row) + prepared.columns - 1;
 }
 
+INLINE float through_int8(float value, uint32_t largest, bool half_scale)
+{
+    float scale = float_from_bits(largest) * (1.0F / 127), inverse = scale > 1e-30F ? 1 / scale : 0;
+    return rintf(value * inverse) * (half_scale ? f16_widen(to_half(scale)) : scale);
+}
+
+/* Returns the row's largest magnitude, which rounding by the row must be told. */
+INLINE uint32_t write_rounded(const struct prepare_arguments *a, int64_t row, uint32_t of_row, float shrink, int lane)
+{
+    uint32_t largest = 0;
+    EACH_SPAN (i, a->values.columns) {
+        struct share x = share_load(matrix_row(a->values, row), i, a->values.columns, 0);
+        uint32_t own = largest_magnitude(x);
+        largest = MAX(largest, own);
+        if (a->rounding == ROUND_BF16 || a->rounding == ROUND_F16) {
+            EACH_HELD (j)
+                x.at[j] = a->rounding == ROUND_F16 ? f16_widen(to_half(x.at[j])) : bf16_widen(bf16_narrow(x.at[j]));
+        } else if (a->rounding == ROUND_INT8_PER_32) {
+            EACH_HELD (j)
+                x.at[j] = through_int8(x.at[j], warp_max(float_bits(x.at[j]) & INT32_MAX), true);
+        } else if (a->rounding > ROUND_INT8_PER_32) {
+            uint32_t shared = a->rounding == ROUND_INT8_PER_256 ? warp_max(own) : of_row;
+            EACH_HELD (j)
+                x.at[j] = through_int8(x.at[j], shared, false);
+        }
+        EACH_HELD (j)
+            x.at[j] *= shrink;
+        share_store_halves(x, (uint16_t *)matrix_row(a->prepared, row), i, a->values.columns);
+    }
+    return warp_max(largest);
+}
+
+/* Most rows are right at the first try. */
 KERNEL(prepare)
 {
-    const float *row = matrix_row(a->values, item);
-    uint16_t *halves = (uint16_t *)matrix_row(a->prepared, item);
-    int64_t columns = a->values.columns;
-    float power = power_to_fit(largest_magnitude(row, columns, lane)), shrink = 1 / power;
+    uint32_t largest = write_rounded(a, item, 0, 1, lane);
+    float power = power_to_fit(float_from_bits(largest));
+    if (power != 1 || a->rounding > ROUND_INT8_PER_256)
+        write_rounded(a, item, largest, 1 / power, lane);
     if (lane == 0)
         *power_of(a->prepared, item) = power;
-    if (a->rounding < ROUND_INT8_PER_32) {
-        EACH_OF (i, columns)
-            halves[i] = to_half(shrink * (a->rounding == ROUND_BF16  ? bf16_widen(bf16_narrow(row[i]))
-                                          : a->rounding == ROUND_F16 ? f16_widen(to_half(row[i]))
-                                                                     : row[i]));
-        return;
-    }
-    int64_t span = a->rounding == ROUND_INT8_PER_32 ? 32 : a->rounding == ROUND_INT8_PER_256 ? 256 : columns;
-    for (int64_t first = 0; first < columns; first += span) {
-        float scale = largest_magnitude(row + first, span, lane) * (1.0F / 127),
-              inverse = scale > 1e-30F ? 1 / scale : 0;
-        scale = shrink * (a->rounding == ROUND_INT8_PER_32 ? f16_widen(to_half(scale)) : scale);
-        EACH_OF (i, span)
-            halves[first + i] = to_half(rintf(row[first + i] * inverse) * scale);
-    }
 }
 
 struct eight_halves {
@@ -88,11 +106,15 @@ KERNEL(decode)
     bool single = type_is_float(a->type) || a->type == TYPE_GROUP_F8;
     int64_t first = item * DECODED_WEIGHTS + (single ? 0 : lane * MAX_BLOCK), left = a->count - first;
     const uint8_t *stored = a->stored + type_bytes(a->type, first);
-    if (single)
-        EACH_OF (i, MIN(DECODED_WEIGHTS, left))
-            a->halves[first + i] = to_half(weight_at(a->type, stored, i));
-    else if (left > 0)
-        decode_blocks(a->type, stored, (int)MIN(MAX_BLOCK, left), (struct eight_halves *)(a->halves + first));
+    int count = (int)MIN(single ? DECODED_WEIGHTS : MAX_BLOCK, left);
+    EACH_SPAN (i, single ? count : 0) {
+        struct share weights;
+        EACH_HELD (j)
+            weights.at[j] = weight_at(a->type, stored, MIN(i + j * WARP, count - 1));
+        share_store_halves(weights, a->halves + first, i, count);
+    }
+    if (!single && count > 0)
+        decode_blocks(a->type, stored, count, (struct eight_halves *)(a->halves + first));
 }
 
 KERNEL(finish)

@@ -1,30 +1,41 @@
 /* Kernels that work on one token's row. */
 #include "engine/cuda/kernels/lanes.h"
 
+INLINE void copy_words(const float *from, float *to, int64_t count, int lane)
+{
+    EACH_SPAN (i, count)
+        share_store(share_load(from, i, count, 0), to, i, count);
+}
+
 KERNEL(copy)
 {
-    const uint32_t *from = (const uint32_t *)matrix_row(a->from, a->rows ? a->rows[item] : item);
-    uint32_t *to = (uint32_t *)matrix_row(a->to, item);
-    EACH_OF (i, a->to.columns)
-        to[i] = from[i];
+    copy_words(matrix_row(a->from, a->rows ? a->rows[item] : item), matrix_row(a->to, item), a->to.columns, lane);
 }
 
 KERNEL(move)
 {
     int64_t first = item * MOVED_WORDS;
-    EACH_OF (i, MIN(MOVED_WORDS, a->count - first))
-        a->to[first + i] = a->from[first + i];
+    copy_words(a->from + first, a->to + first, MIN(MOVED_WORDS, a->count - first), lane);
 }
 
 KERNEL(map)
 {
-    float *x = matrix_row(a->x, item);
-    EACH_OF (i, a->x.columns)
-        x[i] = a->mapping == MAP_CLEAR      ? 0
-               : a->mapping == MAP_ADD      ? fmaf(matrix_row(a->other, item)[i], a->value, x[i])
-               : a->mapping == MAP_CLAMP    ? clamp(x[i], -a->value, a->value)
-               : a->mapping == MAP_SOFT_CAP ? a->value * tanhf(x[i] / a->value)
-                                            : bf16_widen(bf16_narrow(x[i]));
+    float *row = matrix_row(a->x, item);
+    int64_t count = a->x.columns;
+    EACH_SPAN (i, count) {
+        struct share x = share_load(row, i, a->mapping == MAP_CLEAR ? 0 : count, 0);
+        if (a->mapping == MAP_ADD) {
+            struct share other = share_load(matrix_row(a->other, item), i, count, 0);
+            EACH_HELD (j)
+                x.at[j] = fmaf(other.at[j], a->value, x.at[j]);
+        } else if (a->mapping != MAP_CLEAR) {
+            EACH_HELD (j)
+                x.at[j] = a->mapping == MAP_CLAMP      ? clamp(x.at[j], -a->value, a->value)
+                          : a->mapping == MAP_SOFT_CAP ? a->value * tanhf(x.at[j] / a->value)
+                                                       : bf16_widen(bf16_narrow(x.at[j]));
+        }
+        share_store(x, row, i, count);
+    }
 }
 
 INLINE float activated(enum activation activation, float x, float up)
@@ -46,9 +57,14 @@ INLINE float activated(enum activation activation, float x, float up)
 
 KERNEL(activate)
 {
-    float *x = matrix_row(a->x, item);
-    EACH_OF (i, a->x.columns)
-        x[i] = activated(a->activation, x[i], a->up.data ? matrix_row(a->up, item)[i] : 1);
+    float *row = matrix_row(a->x, item);
+    const float *ups = a->up.data ? matrix_row(a->up, item) : NULL;
+    EACH_SPAN (i, a->x.columns) {
+        struct share x = share_load(row, i, a->x.columns, 0), up = share_load(ups, i, ups ? a->x.columns : 0, 1);
+        EACH_HELD (j)
+            x.at[j] = activated(a->activation, x.at[j], up.at[j]);
+        share_store(x, row, i, a->x.columns);
+    }
 }
 
 KERNEL(normalize)
@@ -59,11 +75,19 @@ KERNEL(normalize)
     EACH_OF (i, a->centred ? a->width : 0)
         sum += in[i];
     float mean = warp_sum(sum) / (float)a->width;
-    EACH_OF (i, a->width)
-        squares += (in[i] - mean) * (in[i] - mean);
+    EACH_SPAN (i, a->width) {
+        struct share x = share_load(in, i, a->width, mean);
+        EACH_HELD (j)
+            squares += (x.at[j] - mean) * (x.at[j] - mean);
+    }
     float scale = 1 / sqrtf(warp_sum(squares) / (float)a->width + a->epsilon);
-    EACH_OF (i, a->width)
-        out[i] = (in[i] - mean) * scale * a->gain[i] + (a->bias ? a->bias[i] : 0);
+    EACH_SPAN (i, a->width) {
+        struct share x = share_load(in, i, a->width, 0), gain = share_load(a->gain, i, a->width, 0);
+        struct share bias = share_load(a->bias, i, a->bias ? a->width : 0, 0);
+        EACH_HELD (j)
+            x.at[j] = (x.at[j] - mean) * scale * gain.at[j] + bias.at[j];
+        share_store(x, out, i, a->width);
+    }
 }
 
 KERNEL(rotate)
@@ -81,10 +105,15 @@ KERNEL(rotate)
 KERNEL(mix)
 {
     float *to = matrix_row(a->to, item);
-    for (int32_t at = a->starts[item], end = a->starts[item + 1]; at < end; at++) {
-        const float *from = matrix_row(a->from, a->rows[at]), weight = a->scale * a->weights[at];
-        EACH_OF (i, a->to.columns)
-            to[i] = fmaf(from[i], weight, to[i]);
+    int32_t start = a->starts[item], end = a->starts[item + 1];
+    EACH_SPAN (i, start < end ? a->to.columns : 0) {
+        struct share sum = share_load(to, i, a->to.columns, 0);
+        for (int32_t at = start; at < end; at++) {
+            struct share from = share_load(matrix_row(a->from, a->rows[at]), i, a->to.columns, 0);
+            EACH_HELD (j)
+                sum.at[j] = fmaf(from.at[j], a->scale * a->weights[at], sum.at[j]);
+        }
+        share_store(sum, to, i, a->to.columns);
     }
 }
 

@@ -21,7 +21,7 @@ struct checkpoint {
 bool checkpoint_read_config(struct checkpoint *checkpoint, struct error *err);
 bool checkpoint_read_layers(const json_t *config, const struct arch *arch, enum window_rule rule, struct hparams *hp,
                             struct error *err);
-bool checkpoint_read_rope(const json_t *config, struct hparams *hp, struct error *err);
+bool checkpoint_read_rope(const json_t *root, struct hparams *hp, struct error *err);
 
 /* Fills the model's store from every shard. */
 bool checkpoint_read_shards(struct checkpoint *checkpoint, struct error *err);

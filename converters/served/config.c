@@ -143,9 +143,11 @@ static bool copy_small_files(struct folder *folder, struct error *err)
         bool wanted =
             ending ? choices_have(COPIED_ENDINGS, span_of(ending)) : choices_have("LICENSE|NOTICE", span_of(name));
         struct text contents = {0};
-        if (wanted && !choices_have(REPLACED_FILES, span_of(name)) && !path_is_folder(path) &&
-            (ok = file_load(path, JSON_MAX_BYTES, &contents, err)))
-            shards_add_file(&folder->shards, name, &contents);
+        if (wanted && !choices_have(REPLACED_FILES, span_of(name)) && !path_is_folder(path)) {
+            ok = file_load(path, JSON_MAX_BYTES, &contents, err);
+            if (ok)
+                shards_add_file(&folder->shards, name, &contents);
+        }
         text_free(&contents);
         free(path);
     }

@@ -132,7 +132,8 @@ bool view_read_packed(const struct view *view, int64_t first, int64_t count, voi
     int64_t size = 4 * (view->columns + 2 * groups) + weights;
     for (enum packed_array array = 0; array < PACKED_ARRAYS; array++)
         size += slab_bytes(packed_slab(whole, array, top, rows.shape.rows));
-    if (!(rows.groups = alloc_scratch(size, err)))
+    rows.groups = alloc_scratch(size, err);
+    if (!rows.groups)
         return false;
     rows.zeros = rows.groups + view->columns;
     rows.scales = (float *)(rows.zeros + groups);

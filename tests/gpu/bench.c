@@ -132,10 +132,12 @@ static void write_weights(const struct checkpoint_writer *writer, int width)
 
 static void write_words(int64_t count)
 {
-    FILE *file = fopen("text", "w");
-    for (uint64_t seed = 3; count--;)
-        fprintf(file, " %c%c", 'a' + random_bits(&seed) % 26, 'a' + random_bits(&seed) % 26);
-    assert_int_equal(fclose(file), 0);
+    char *words = alloc_zeroed(3, (size_t)count);
+    uint64_t seed = 3;
+    for (int64_t i = 0; i < 3 * count; i++)
+        words[i] = (char)(i % 3 ? 'a' + random_bits(&seed) % 26 : ' ');
+    write_file("text", words, 3 * (size_t)count);
+    free(words);
 }
 
 /* Leaves a checkpoint "m" and a "text". */

@@ -82,8 +82,11 @@ static void serve(int socket)
         } else if (command.action == DO_MARK) {
             marks[command.count] = count;
         } else if (!waits) {
-            if (count == room && !(queue = realloc(queue, (size_t)(room = 2 * room + 64) * sizeof *queue)))
+            room = count == room ? 2 * room + 64 : room;
+            struct command *grown = realloc(queue, (size_t)room * sizeof *queue);
+            if (!grown)
                 abort();
+            queue = grown;
             queue[count++] = command;
         }
         if (waits)
@@ -110,7 +113,8 @@ static const char *open_driver(struct driver_state **opened, struct driver_info 
     snprintf(info->name, sizeof info->name, "a mock GPU");
     state->pinned = mmap(NULL, (size_t)state->memory, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     state->space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (state->pinned == MAP_FAILED || state->space == MAP_FAILED || (state->process = fork()) < 0)
+    state->process = fork();
+    if (state->pinned == MAP_FAILED || state->space == MAP_FAILED || state->process < 0)
         abort();
     close(sockets[state->process ? 1 : 0]);
     if (!state->process)

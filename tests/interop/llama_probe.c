@@ -9,7 +9,7 @@ static void tokenize(const struct llama_vocab *vocab)
     uint32_t size;
     for (char *text; (text = read_record(&size)); free(text)) {
         int32_t room = 3 * (int32_t)size + 8;
-        llama_token *ids = malloc((size_t)room * sizeof *ids);
+        llama_token *ids = malloc((size_t)room * sizeof *ids); /* NOLINT(clang-analyzer-optin.taint.TaintedAlloc) */
         int32_t count = llama_tokenize(vocab, text, (int32_t)size, ids, room, false, false);
         require(count >= 0, "too many tokens");
         write_record(ids, (size_t)count * sizeof *ids);

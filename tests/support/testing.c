@@ -16,7 +16,7 @@ static struct {
 
 static int shell(const char *command)
 {
-    int status = system(command); /* NOLINT(cert-env33-c): the tests are written as command lines */
+    int status = system(command); /* NOLINT(cert-env33-c,bugprone-command-processor): tests are command lines */
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
@@ -124,9 +124,8 @@ const char *last_tensor_text(const char *tensor, const char *field)
 void write_file(const char *path, const void *bytes, size_t size)
 {
     FILE *file = fopen(path, "wb");
-    assert_non_null(file);
-    assert_int_equal(fwrite(bytes, 1, size, file), size);
-    assert_int_equal(fclose(file), 0);
+    bool written = file && fwrite(bytes, 1, size, file) == size;
+    assert_true(file && fclose(file) == 0 && written);
 }
 
 void write_text(const char *path, const char *text)

@@ -30,7 +30,8 @@ static void damage(const char *model, const char *path, const char *anchor, uint
     struct text original = {0};
     struct error err;
     assert_true(open_and_run(model, &err) && file_load(path, 64 * MIB, &original, &err));
-    char *start = memmem(text_span(&original).data, original.size, anchor, strlen(anchor));
+    const char *bytes = text_span(&original).data;
+    char *start = memmem(bytes, original.size, anchor, strlen(anchor));
     assert_non_null(start);
 
     uint64_t seed = 11;
@@ -38,7 +39,7 @@ static void damage(const char *model, const char *path, const char *anchor, uint
     for (int trial = 0; trial < TRIALS; trial++) {
         char *byte = start + random_bits(&seed) % reach, before = *byte;
         *byte = (char)(trial % 2 ? random_bits(&seed) : (uint8_t)before ^ 1U << random_bits(&seed) % 8);
-        write_file(path, original.data, trial % 16 ? original.size : (size_t)(byte - original.data));
+        write_file(path, bytes, trial % 16 ? original.size : (size_t)(byte - bytes));
         *byte = before;
         err.text[0] = '\0';
         if (!open_and_run(model, &err)) {

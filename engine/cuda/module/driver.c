@@ -77,7 +77,8 @@ static const char *open_driver(struct driver_state **opened, struct driver_info 
 {
     struct driver_state *state = *opened = calloc(1, sizeof *state);
     const char *unusable = state ? open_device(state) : "out of memory";
-    if (unusable || (unusable = open_queues(state)))
+    unusable = unusable ? unusable : open_queues(state);
+    if (unusable)
         return unusable;
     size_t available, total;
     TRY(cuMemGetInfo(&available, &total));

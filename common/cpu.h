@@ -5,14 +5,24 @@
 
 #include "common/error.h"
 
-enum isa {
-    ISA_WIDE,        /* 16 lanes of generic vectors: runs the AVX-512 shapes anywhere, slowly */
-    ISA_PLAIN,       /* 4 lanes of generic vectors */
-    ISA_AVX2,        /* with FMA and F16C */
-    ISA_AVX512,      /* F, BW, DQ, VL and VNNI */
-    ISA_AVX512_BF16, /* the same and BF16 */
-    ISA_COUNT,
-};
+/* Each needs all that those before it do. */
+#if defined(__x86_64__)
+#define HARDWARE_ISAS(X, ...) \
+    X(AVX2, avx2, __VA_ARGS__) X(AVX512, avx512, __VA_ARGS__) X(AVX512_BF16, avx512bf16, __VA_ARGS__)
+#define ISA_NAMES "plain, wide, avx2, avx512 or avx512bf16"
+#elif defined(__aarch64__)
+#define HARDWARE_ISAS(X, ...) X(NEON, neon, __VA_ARGS__)
+#define ISA_NAMES "plain, wide or neon"
+#else
+#define HARDWARE_ISAS(X, ...)
+#define ISA_NAMES "plain or wide"
+#endif
+
+/* `plain` is 4 lanes of generic vectors. `wide` is 16, and runs the AVX-512 shapes anywhere, slowly. */
+#define ISAS(X, ...) X(WIDE, wide, __VA_ARGS__) X(PLAIN, plain, __VA_ARGS__) HARDWARE_ISAS(X, __VA_ARGS__)
+
+#define ISA_ENUMERATOR(NAME, ...) ISA_##NAME,
+enum isa { ISAS(ISA_ENUMERATOR) ISA_COUNT };
 
 const char *isa_name(enum isa isa);
 bool isa_supported(enum isa isa);
@@ -27,21 +37,14 @@ bool isa_parse(const char *name, enum isa *isa, struct error *err);
 #define ISA_SYMBOL(name) ISA_EXPAND(name, ISA_TARGET)
 
 /* Defines `const type *name##_for(enum isa)` over the exports called `name`. */
-#ifdef __x86_64__
-#define ISA_DISPATCH(type, name)                                                                                      \
-    extern const type name##_wide, name##_plain, name##_avx2, name##_avx512, name##_avx512bf16;                       \
-    const type *name##_for(enum isa isa)                                                                              \
-    {                                                                                                                 \
-        const type *const tables[] = {&name##_wide, &name##_plain, &name##_avx2, &name##_avx512, &name##_avx512bf16}; \
-        return tables[isa];                                                                                           \
+#define ISA_DECLARATION(NAME, target, type, name) extern const type name##_##target;
+#define ISA_ADDRESS(NAME, target, name) &name##_##target,
+#define ISA_DISPATCH(type, name)                                       \
+    ISAS(ISA_DECLARATION, type, name)                                  \
+    const type *name##_for(enum isa isa)                               \
+    {                                                                  \
+        static const type *const tables[] = {ISAS(ISA_ADDRESS, name)}; \
+        return tables[isa];                                            \
     }
-#else
-#define ISA_DISPATCH(type, name)                               \
-    extern const type name##_wide, name##_plain;               \
-    const type *name##_for(enum isa isa)                       \
-    {                                                          \
-        return isa == ISA_WIDE ? &name##_wide : &name##_plain; \
-    }
-#endif
 
 #endif

@@ -14,6 +14,7 @@
  *   v_dot4(sum, u, s)     adds to each lane the four products of its unsigned and its signed bytes
  *
  * With SIMD_NARROW_DOT, v_dot4 does not exist and integer products go through 16-bit sums; see simd/avx2.h.
+ * With SIMD_SIGNED_DOT, both operands of v_dot4 are signed.
  * With SIMD_BF16, v_dot_bf16(sum, a, b) adds to each lane the two products of its BF16 pairs. */
 #ifndef INGOT_COMMON_SIMD_H
 #define INGOT_COMMON_SIMD_H
@@ -25,6 +26,8 @@
 #define LANES SIMD_GENERIC
 #elif defined(__AVX512F__)
 #define LANES 16
+#elif defined(__ARM_NEON)
+#define LANES 4
 #else
 #define LANES 8
 #endif
@@ -83,6 +86,8 @@ INLINE vfloat v_abs(vfloat v)
 #include "common/simd/generic.h"
 #elif defined(__AVX512F__)
 #include "common/simd/avx512.h"
+#elif defined(__ARM_NEON)
+#include "common/simd/neon.h"
 #else
 #include "common/simd/avx2.h"
 #endif

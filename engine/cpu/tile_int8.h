@@ -26,8 +26,14 @@ struct int8_shape {
     int group;
     int span; /* inputs that share a scale */
     bool affine;
-    bool wide; /* a group's sum can overflow 16 bits */
+    bool is_signed; /* the panel holds the levels themselves, and sums start from 0 */
 };
+
+#ifdef SIMD_SIGNED_DOT
+#define INT8_ALL_SIGNED true
+#else
+#define INT8_ALL_SIGNED false
+#endif
 
 INLINE int int8_centre(const struct type_traits *traits)
 {
@@ -36,9 +42,10 @@ INLINE int int8_centre(const struct type_traits *traits)
 
 INLINE struct int8_shape int8_shape_of(const struct type_traits *traits)
 {
-    struct int8_shape shape = {traits->group, traits->rounding == ROUND_INT8_PER_256 ? 256 : 32, traits->affine, false};
+    struct int8_shape shape = {traits->group, traits->rounding == ROUND_INT8_PER_256 ? 256 : 32, traits->affine,
+                               INT8_ALL_SIGNED};
 #ifdef SIMD_NARROW_DOT
-    shape.wide = int8_centre(traits) * 127 * (traits->group / 2) > INT16_MAX;
+    shape.is_signed = int8_centre(traits) * 127 * (traits->group / 2) > INT16_MAX;
 #endif
     return shape;
 }
@@ -57,18 +64,19 @@ INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int cen
     for (int i = 0; i < shape.group; i += 4)
         for (int half = 0; half < 2; half++)
             halves[half] += values[i + 2 * half] + values[i + 2 * half + 1];
-    return shape.wide ? 0
-                      : (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
+    return shape.is_signed
+               ? 0
+               : (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
 }
 
-INLINE vint int8_step(vint sum, vint codes, vint values, bool wide)
+INLINE vint int8_step(vint sum, vint codes, vint values, bool is_signed)
 {
-    return wide ? v_add_widened(sum, v_dot2_signed(codes, values)) : v_add_halves(sum, v_dot2(codes, values));
+    return is_signed ? v_add_widened(sum, v_dot2_signed(codes, values)) : v_add_halves(sum, v_dot2(codes, values));
 }
 
-INLINE vfloat int8_finish(vint sum, bool wide)
+INLINE vfloat int8_finish(vint sum, bool is_signed)
 {
-    return v_float(wide ? sum : v_add_widened(v_all_int(0), sum));
+    return v_float(is_signed ? sum : v_add_widened(v_all_int(0), sum));
 }
 #else
 INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int centre)
@@ -76,18 +84,16 @@ INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int cen
     int sum = 0;
     for (int i = 0; i < shape.group; i++)
         sum += values[i];
-    return -centre * sum;
+    return shape.is_signed ? 0 : -centre * sum;
 }
 
-INLINE vint int8_step(vint sum, vint codes, vint values, bool wide)
+INLINE vint int8_step(vint sum, vint codes, vint values, bool)
 {
-    (void)wide;
     return v_dot4(sum, codes, values);
 }
 
-INLINE vfloat int8_finish(vint sum, bool wide)
+INLINE vfloat int8_finish(vint sum, bool)
 {
-    (void)wide;
     return v_float(sum);
 }
 #endif
@@ -111,7 +117,7 @@ INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel,
             vint values = v_all_bytes(inputs[t][block].values + 16 * half + 4 * word);
             UNROLL
             for (int v = 0; v < INT8_VECTORS; v++)
-                dots[t][v] = int8_step(dots[t][v], (vint)codes[v], values, shape.wide);
+                dots[t][v] = int8_step(dots[t][v], (vint)codes[v], values, shape.is_signed);
         }
     }
 
@@ -119,7 +125,7 @@ INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel,
     for (int t = 0; t < INT8_INPUTS; t++) {
         UNROLL
         for (int v = 0; v < INT8_VECTORS; v++) {
-            vfloat dot = int8_finish(dots[t][v], shape.wide), step = panel.steps[group * INT8_VECTORS + v];
+            vfloat dot = int8_finish(dots[t][v], shape.is_signed), step = panel.steps[group * INT8_VECTORS + v];
             vfloat part = shape.span == 32 ? dot * step : v_fma(dot, step, sums[t][v]);
             if (shape.affine)
                 part = v_fma(panel.offsets[group * INT8_VECTORS + v], v_all(inputs[t][block].sum[half]), part);

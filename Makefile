@@ -9,15 +9,19 @@ DEBIAN_PACKAGES := build-essential pkg-config libjansson-dev libpcre2-dev libxxh
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
             -Wno-missing-field-initializers -Wno-psabi
 # Contraction is off so that every instruction set rounds alike. The pkg-config calls wait until `setup` has run.
-LANGUAGE = -std=gnu23 -D_GNU_SOURCE -I. -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) \
-           $(shell pkg-config --cflags $(PACKAGES))
+LANGUAGE = -std=gnu23 -D_GNU_SOURCE -I. -fopenmp -ffp-contract=off -fno-math-errno -fsigned-char $(WARNINGS) \
+           -fPIC -fno-semantic-interposition $(shell pkg-config --cflags $(PACKAGES))
 LDLIBS = $(shell pkg-config --libs $(PACKAGES)) -lm
 
 # Every *.simd.c is compiled once for each of these.
 ISAS := plain wide
 ISA_FLAGS_plain := -DSIMD_GENERIC=4
 ISA_FLAGS_wide := -DSIMD_GENERIC=16 -O1
-ifeq ($(shell uname -m),x86_64)
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+ifeq ($(MACHINE),aarch64)
+ISAS += neon
+ISA_FLAGS_neon := -march=armv8.2-a+dotprod
+else ifeq ($(MACHINE),x86_64)
 ISAS += avx2 avx512 avx512bf16
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
@@ -28,11 +32,15 @@ LAYERS := common formats converters engine quant verify
 SIMD_SOURCES := $(sort $(shell find $(LAYERS) -name '*.simd.c'))
 LIB_SOURCES := $(filter-out $(SIMD_SOURCES) engine/cuda/module/%,$(sort $(shell find $(LAYERS) -name '*.c')))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.simd.c=$(BUILD)/obj/%.$(isa).o))
-LIBRARY := $(BUILD)/lib/libingot.a
+LIBRARY := $(BUILD)/obj/layers.a
 
 COMMANDS := convert quantize imatrix perplexity inspect
 TOOLS := $(COMMANDS:%=$(BUILD)/bin/ingot-%)
-TOOL_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
+JOBS := $(BUILD)/obj/jobs.a
+
+VERSION := $(shell sed -n 's/.*INGOT_VERSION "\(.*\)"/\1/p' common/base.h)
+SONAME := libingot.so.0
+PUBLIC_LIBRARY := $(BUILD)/lib/$(SONAME)
 
 # The CUDA module is loaded from ../lib, unless LD_LIBRARY_PATH has one.
 RUNPATH := -Wl,--enable-new-dtags,-rpath,
@@ -42,7 +50,7 @@ LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) -fopenmp $(RUNPATH)'$$ORIGIN/../lib' $(
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(TOOLS)
+all: $(TOOLS) $(PUBLIC_LIBRARY)
 
 setup:
 	@dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || { \
@@ -67,11 +75,17 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 
 $(LIBRARY): $(LIB_OBJECTS)
+$(JOBS): $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(COMMANDS:%=tools/%.c),$(wildcard tools/*.c)))
+$(LIBRARY) $(JOBS):
 	@mkdir -p $(@D) && rm -f $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/bin/ingot-%: $(BUILD)/obj/tools/%.o $(TOOL_SUPPORT) $(LIBRARY)
+$(BUILD)/bin/ingot-%: $(BUILD)/obj/tools/%.o $(JOBS) $(LIBRARY)
 	$(LINK)
+
+# It exports nothing of the archives.
+$(PUBLIC_LIBRARY): $(BUILD)/obj/tools/library/ingot.o $(JOBS) $(LIBRARY)
+	$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,ALL
 
 DEMO := $(BUILD)/demo
 demo: $(TOOLS)
@@ -85,5 +99,6 @@ clean:
 	rm -rf $(BUILD)
 
 include engine/cuda/cuda.mk
+include tools/package/package.mk
 include tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

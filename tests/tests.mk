@@ -12,6 +12,9 @@ TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*_test.c te
 $(BUILD)/tests/%_test: $(BUILD)/obj/tests/%_test.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK) $(shell pkg-config --libs cmocka)
 
+$(BUILD)/tests/cli/library_test: $(BUILD)/obj/tests/cli/library_test.o $(TEST_SUPPORT) $(PUBLIC_LIBRARY) $(LIBRARY)
+	$(LINK) $(RUNPATH)$(abspath $(BUILD)/lib) $(shell pkg-config --libs cmocka)
+
 FAULTS := $(BUILD)/tests/faults.so
 $(FAULTS): tests/faults/faults.c
 	@mkdir -p $(@D)
@@ -80,7 +83,7 @@ $(BUILD)/tests/native_probe: tests/interop/llama_probe.c tests/interop/probe_io.
 	$(CC) $(CFLAGS) -I. -I$(LLAMA_CPP)/include -I$(LLAMA_CPP)/ggml/include -o $@ $< $(LLAMA_CPP)/build/bin/libllama.so \
 	    -Wl,-rpath,$(abspath $(LLAMA_CPP))/build/bin
 
-interop: $(TOOLS) $(PROBES) oracles
+interop: all $(PAGES) $(COMPLETIONS) $(PROBES) oracles
 	$(PYTHON) -m pytest tests/interop $(ARGS)
 
 # The vector kernels read no file, and come from the ordinary build.
@@ -93,7 +96,7 @@ $(FUZZER): $(patsubst %.c,$(BUILD)/fuzz/%.o,$(LIB_SOURCES) tests/fuzz/fuzz.c tes
 	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -fopenmp -o $@ $^ $(LDLIBS)
 -include $(shell find $(BUILD)/fuzz -name '*.d' 2>/dev/null)
 
-acceptance: $(TOOLS) $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed \
+acceptance: deb $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_COMPRESSOR)/installed \
             $(FUZZER) $(FAULTS) $(BUILD)/tests/cli/resume_test
 	$(WITH_TOOLS) INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
@@ -115,7 +118,7 @@ gpu-bundle: $(TOOLS) $(CUDA_MODULE) $(GPU_PROGRAMS)
 	cp -r tests/data tests/gpu/transformers_peer.py $(BUNDLE)/tests
 	cp tests/gpu/gpu-check verify/default_text/CREDITS.md $(BUNDLE)
 
-C_FILES := $(sort $(shell find $(LAYERS) tools tests -name '*.[ch]' -o -name '*.cu'))
+C_FILES := $(sort $(shell find $(LAYERS) tools tests docs -name '*.[ch]' -o -name '*.cu'))
 
 format: oracles
 	$(CLANG_FORMAT) -i $(C_FILES)
@@ -123,7 +126,7 @@ format: oracles
 
 # Vector code is checked as each kind of target compiles it.
 TIDY_ISAS := $(filter plain avx2 avx512bf16,$(ISAS))
-TIDY = $(CLANG_TIDY) --quiet $(1) -- $(LANGUAGE) $(CUDA_FLAGS) -idirafter $(ORACLES)/include
+TIDY = $(CLANG_TIDY) --quiet $(1) -- $(LANGUAGE) $(CUDA_FLAGS) -idirafter tools/library -idirafter $(ORACLES)/include
 TIDY_JOBS := $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(filter %.c,$(C_FILES)))) $(addprefix tidy-simd/,$(TIDY_ISAS))
 
 tidy/%: oracles

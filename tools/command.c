@@ -1,6 +1,7 @@
 #include "tools/command.h"
 
 #include "tools/console.h"
+#include "tools/manual.h"
 
 #include <errno.h>
 #include <omp.h>
@@ -14,7 +15,7 @@
 struct common_values {
     int threads;
     bool json, help, version;
-    const char *isa, *tokenizer_pre;
+    const char *isa, *tokenizer_pre, *describe;
     struct word_list adapters;
 };
 
@@ -25,9 +26,10 @@ static const struct option common_options[] = {
     {"--tokenizer-pre", OPTION_TEXT, "NAME", AT(tokenizer_pre), "name a checkpoint's pre-tokenizer when it is not recognised"},
     {"--lora",          OPTION_LIST, "PATH", AT(adapters),      "merge a LoRA adapter: a PEFT folder or a GGUF"},
     {"-t|--threads",    OPTION_INT,  "N",    AT(threads),       "threads to use (default: every CPU)"},
-    {"--isa",           OPTION_TEXT, "NAME", AT(isa),           "force plain, wide, avx2, avx512 or avx512bf16"},
+    {"--isa",           OPTION_TEXT, "NAME", AT(isa),           "force " ISA_NAMES},
     {"--json",          OPTION_FLAG, NULL,   AT(json),          "print the result as JSON"},
     {"-h|--help",       OPTION_FLAG, NULL,   AT(help),          "print this text"},
+    {"--describe",      OPTION_TEXT, "man|bash", AT(describe),  "print the man page, or the completion for bash"},
     {"--version",       OPTION_FLAG, NULL,   AT(version),       "print the version"},
     {0},
 };
@@ -116,10 +118,11 @@ static bool run(const struct command *command, const struct option_table *tables
     if (common->isa && !isa_parse(common->isa, &session->isa, err))
         return false;
     if (common->help) {
-        printf("Usage: %s %s\n\nOptions:\n", command->name, command->usage);
-        options_print_help(tables);
+        manual_print_help(command, tables);
         return true;
     }
+    if (common->describe)
+        return manual_print(command, tables, common->describe, err);
     if (common->version) {
         printf("%s %s (%s)\n", command->name, INGOT_VERSION, isa_name(session->isa));
         return true;

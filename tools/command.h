@@ -13,7 +13,7 @@ enum exit_status { EXIT_OK, EXIT_FAILED, EXIT_USAGE, EXIT_GATE_MISSED };
 struct session {
     struct word_list words; /* the arguments that are not options */
     uint64_t options_digest;
-    bool json;
+    bool json, silent; /* the library prints no result */
     enum isa isa;
     struct device *device; /* NULL for the CPU */
     const char *tokenizer_pre, *adapter;

@@ -138,47 +138,6 @@ bool options_parse(int argc, char **argv, const struct option_table *tables, str
     return true;
 }
 
-static void print_option(const struct option *option)
-{
-    enum { HELP_COLUMN = 32 };
-    struct text usage = {0};
-    text_add_replacing(&usage, span_of(option->names), "|", ", ");
-    int width = printf("  %s%s%s", usage.data, option->value ? " " : "", option->value ? option->value : "");
-    printf("%s%*s%s\n", width < HELP_COLUMN ? "" : "\n", width < HELP_COLUMN ? HELP_COLUMN - width : HELP_COLUMN, "",
-           option->help);
-    text_free(&usage);
-}
-
-static void print_names(const struct option_table *tables, const char *heading, bool unsupported)
-{
-    enum { WIDTH = 100 };
-    int column = 0;
-    for (; tables->options; tables++)
-        for (const struct option *option = tables->options; option->names; option++) {
-            bool listed = option->kind >= OPTION_IGNORED && (option->kind == OPTION_UNSUPPORTED) == unsupported;
-            const char *names = listed ? option->names : NULL;
-            for (char name[CHOICE_MAX]; choices_next(&names, name);) {
-                if (column == 0)
-                    printf("\n%s", heading);
-                if (column == 0 || column + (int)strlen(name) > WIDTH)
-                    column = printf("\n ");
-                column += printf(" %s", name);
-            }
-        }
-    if (column)
-        printf("\n");
-}
-
-void options_print_help(const struct option_table *tables)
-{
-    for (const struct option_table *table = tables; table->options; table++)
-        for (const struct option *option = table->options; option->names; option++)
-            if (option->kind < OPTION_IGNORED)
-                print_option(option);
-    print_names(tables, "Accepted without effect:", false);
-    print_names(tables, "Not supported:", true);
-}
-
 void options_free(const struct option_table *tables)
 {
     for (; tables->options; tables++)

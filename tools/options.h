@@ -1,4 +1,4 @@
-/* Command lines, from tables that also give --help. */
+/* Command lines, from tables. */
 #ifndef INGOT_TOOLS_OPTIONS_H
 #define INGOT_TOOLS_OPTIONS_H
 
@@ -41,8 +41,6 @@ struct word_list {
  * `digest` stands for the options that are not neutral, and for their values. */
 bool options_parse(int argc, char **argv, const struct option_table *tables, struct word_list *words, uint64_t *digest,
                    struct error *err);
-
-void options_print_help(const struct option_table *tables);
 
 /* Frees the lists. */
 void options_free(const struct option_table *tables);

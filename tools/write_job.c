@@ -139,6 +139,8 @@ static bool report(const struct session *session, const struct write_values *val
         note_written(values, plan->output.files->path);
         bytes += output_size(&plan->output);
         route_log_note_run(&plan->routes, &session->reporter);
+        if (session->silent)
+            continue;
         if (ok && session->json)
             print_json(plan_json(plan, values, rules_path));
         if (ok && !session->json)

@@ -34,7 +34,8 @@ uninstall:
 	    $(COMMANDS:%=share/bash-completion/completions/ingot-%) lib/$(SONAME) lib/libingot.so lib/libingot-cuda.so \
 	    include/ingot.h lib/pkgconfig/ingot.pc share/doc/ingot
 
-# The CUDA module's libraries are not required. dpkg-shlibdeps wants a debian/control, even an empty one.
+# The CUDA module's libraries are not required. dpkg-shlibdeps wants a debian/control, even an empty one, and may also
+# come upon the compiler's own libgomp, which belongs to no package.
 STAGE := $(BUILD)/deb
 deb: all $(PAGES) $(COMPLETIONS)
 	rm -rf $(STAGE) && install -D /dev/null $(STAGE)/debian/control
@@ -42,7 +43,7 @@ deb: all $(PAGES) $(COMPLETIONS)
 	cd $(STAGE)/debian/ingot && install -d DEBIAN && echo 'activate-noawait ldconfig' >DEBIAN/triggers && \
 	    strip usr/bin/* usr/lib/lib* && gzip -9n usr/share/man/man1/* && \
 	    cat usr/share/doc/ingot/LICENSE usr/share/doc/ingot/CREDITS.md >usr/share/doc/ingot/copyright
-	cd $(STAGE) && depends=$$(dpkg-shlibdeps -O --warnings=0 debian/ingot/usr/bin/*) && \
+	cd $(STAGE) && depends=$$(dpkg-shlibdeps -O --ignore-missing-info --warnings=0 debian/ingot/usr/bin/*) && \
 	    sed "s#@DEPENDS@#$${depends#*=}#; s/@ARCHITECTURE@/$$(dpkg --print-architecture)/; s/@VERSION@/$(VERSION)/; \
 	        s/@MAINTAINER@/$(MAINTAINER)/" $(CURDIR)/tools/package/control.in >debian/ingot/DEBIAN/control
 	dpkg-deb --root-owner-group --build $(STAGE)/debian/ingot $(BUILD)

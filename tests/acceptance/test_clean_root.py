@@ -8,7 +8,7 @@ import pytest
 from conftest import THREADS
 from harness import BUILD, ROOT, SAMPLE, TINY, ingot, run
 
-SUITE = "forky"  # the first whose compiler is GCC 16
+SUITE = "testing"  # its compiler is GCC 16
 ARM_PACKAGES = ["libjansson", "libpcre2", "libxxhash", "libyaml", "zlib1g", "libssl", "libcmocka"]
 ARM_TESTS = ["common", "layout", "solver", "backend", "feedback"]
 MAIN_JOB = f"ingot-quantize {TINY.name} out.gguf Q4_K_M --verify sample.txt --max-kld 0.05"

@@ -18,7 +18,10 @@ MAIN_JOB = f"ingot-quantize {TINY.name} out.gguf Q4_K_M --verify sample.txt --ma
 def pristine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("debian")
     run("debootstrap", "--variant=minbase", SUITE, folder)
+    folder.chmod(0o755)
     shutil.copy("/etc/hosts", folder / "etc")
+    # A mirror may lag by more than the week for which this suite's index is valid. Signatures are still checked.
+    (folder / "etc/apt/apt.conf.d/lagging").write_text('Acquire::Check-Valid-Until "false";\n')
     shutil.copytree(TINY, folder / "job" / TINY.name)
     shutil.copy(SAMPLE, folder / "job")
     yield folder

@@ -17,7 +17,7 @@ LDLIBS = $(shell pkg-config --libs $(PACKAGES)) -lm
 ISAS := plain wide
 ISA_FLAGS_plain := -DSIMD_GENERIC=4
 ISA_FLAGS_wide := -DSIMD_GENERIC=16 -O1
-MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+MACHINE := $(shell uname -m)
 ifeq ($(MACHINE),aarch64)
 ISAS += neon
 ISA_FLAGS_neon := -march=armv8.2-a+dotprod
@@ -57,18 +57,16 @@ setup:
 	    sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 	    $$sudo apt-get update && $$sudo apt-get install -y --no-install-recommends $(DEBIAN_PACKAGES); }
 
-compiler:
+# `make -j setup demo` must not compile before the packages are there.
+compiler: $(filter setup,$(MAKECMDGOALS))
 	@[ "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 ] || { echo "Ingot needs GCC 16 or later: set CC to one." >&2; exit 1; }
 
-# `make -j setup demo` must not compile before the packages are there.
-FIRST := $(filter setup,$(MAKECMDGOALS)) compiler
-
-$(BUILD)/obj/%.o: %.c Makefile | $(FIRST)
+$(BUILD)/obj/%.o: %.c Makefile | compiler
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 define isa_rule
-$$(BUILD)/obj/%.$(1).o: %.simd.c Makefile | $$(FIRST)
+$$(BUILD)/obj/%.$(1).o: %.simd.c Makefile | compiler
 	@mkdir -p $$(@D)
 	$$(CC) $$(LANGUAGE) $$(CFLAGS) -DISA_TARGET=$(1) $$(ISA_FLAGS_$(1)) -MMD -MP -c -o $$@ $$<
 endef

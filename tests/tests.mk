@@ -16,29 +16,31 @@ $(BUILD)/tests/cli/library_test: $(BUILD)/obj/tests/cli/library_test.o $(TEST_SU
 	$(LINK) $(RUNPATH)$(abspath $(BUILD)/lib) $(shell pkg-config --libs cmocka)
 
 FAULTS := $(BUILD)/tests/faults.so
-$(FAULTS): tests/faults/faults.c
+$(FAULTS): tests/faults/faults.c | compiler
 	@mkdir -p $(@D)
 	$(CC) -std=gnu23 -D_GNU_SOURCE $(WARNINGS) -O1 -shared -fPIC -o $@ $<
 
 # It switches stacks, which AddressSanitizer cannot follow. A GPU faults on a misaligned address, so the mock does too.
 MOCK_GPU := $(BUILD)/tests/mock/libingot-cuda.so
 $(MOCK_GPU): $(wildcard tests/gpu/mock* engine/cuda/kernels/*.h formats/layout/*.h engine/*.h engine/cuda/*.h) \
-             formats/layout/codebooks.c
+             formats/layout/codebooks.c | compiler
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) -O3 -march=native -g1 $(filter -Werror,$(CFLAGS)) -fno-strict-aliasing -fcf-protection=none -shared -fPIC \
 	    -fsanitize=alignment -fsanitize-undefined-trap-on-error -o $@ $(filter %.c,$^) -lm
 
 WITH_TOOLS := PATH="$(abspath $(BUILD)/bin):$$PATH" FAULTS=$(abspath $(FAULTS))
 
-# With -j, the programs run side by side.
+# With -j, the programs run side by side, so their idle threads must not spin.
 test: $(TESTS:%=run/%)
 run/%: % $(TOOLS) $(FAULTS) $(MOCK_GPU)
-	@$(WITH_TOOLS) LD_LIBRARY_PATH=$(abspath $(dir $(MOCK_GPU))) $<
+	@$(WITH_TOOLS) OMP_WAIT_POLICY=passive LD_LIBRARY_PATH=$(abspath $(dir $(MOCK_GPU))) $<
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
 # The solver is checked as the vector targets compile it. Its generic builds would take minutes to instrument.
 $(foreach isa,plain wide,%/solver.$(isa).o %/feedback.$(isa).o): override CFLAGS += -fno-sanitize=all
+# Products are checked the other way round, since they would be most of the tests' time.
+$(foreach isa,$(filter-out plain wide,$(ISAS)),%/product.$(isa).o): override CFLAGS += -O3 -fno-sanitize=all
 sanitize:
 	ASAN_OPTIONS=exitcode=99:verify_asan_link_order=0 UBSAN_OPTIONS=exitcode=99 $(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -Werror $(SANITIZERS)" test
 

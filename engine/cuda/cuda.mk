@@ -13,7 +13,7 @@ all: $(if $(NVCC),cuda)
 cuda: $(CUDA_MODULE)
 
 # Newer GPUs compile the first architecture's PTX. nvcc is not to mind C's pragmas, nor functions that no kernel calls.
-$(KERNEL_IMAGE): engine/cuda/module/kernels.cu engine/cuda/cuda.mk | $(FIRST)
+$(KERNEL_IMAGE): engine/cuda/module/kernels.cu engine/cuda/cuda.mk | compiler
 	@mkdir -p $(@D)
 	$(or $(NVCC),nvcc) -fatbin -I. -DNDEBUG -diag-suppress 161,177,1675 $(if $(filter -Werror,$(CFLAGS)),-Werror all-warnings) \
 	    $(foreach number,$(CUDA_ARCHITECTURES),-gencode arch=compute_$(firstword $(CUDA_ARCHITECTURES)),code=sm_$(number)) \

@@ -73,12 +73,12 @@ def test_neon_agrees_with_the_plain_kernels_and_with_this_machine(root):
     inside(root, "dpkg --add-architecture arm64")
     libraries = [f"{name}-dev:arm64" for name in ["libc6", *ARM_PACKAGES]]
     install(root, "gcc-aarch64-linux-gnu", "binutils", "pkgconf", "qemu-user", "libgomp1:arm64", *libraries)
-    programs = [f"build/tests/unit/{name}_test" for name in ARM_TESTS]
+    programs = " ".join(f"build/tests/unit/{name}_test" for name in ARM_TESTS)
     inside(
         root,
         "cd /source; export PKG_CONFIG_LIBDIR=/usr/lib/aarch64-linux-gnu/pkgconfig; "
-        f"make -j{THREADS} CC=aarch64-linux-gnu-gcc CFLAGS='-O3 -Werror' all {' '.join(programs)}; "
-        f"echo {' '.join(programs)} | xargs -n1 -P{THREADS} qemu-aarch64 >&2",
+        f"make -j{THREADS} MACHINE=aarch64 CC=aarch64-linux-gnu-gcc CFLAGS='-O3 -Werror' all {programs}; "
+        f"echo {programs} | xargs -n1 -P{THREADS} qemu-aarch64 >&2",
     )
     emulated = "qemu-aarch64 /source/build/bin/ingot"
     assert "(neon)" in inside(root, f"{emulated}-quantize --version")

@@ -12,6 +12,7 @@
 
 /* cmocka has a `fail` too. */
 #undef fail
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS /* Debian 12's cmocka lacks what version 2 prefers */
 #include <cmocka.h>
 
 #define TEST(name) static void name([[maybe_unused]] void **state)

@@ -228,10 +228,11 @@ INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_produ
 #else
 #define SIGNED_SHAPES(X)
 #endif
-#define INT8_SHAPES(X, w)                                                                                \
-    X(32, 32, false, w)                                                                                  \
-    X(32, 32, true, w) X(16, 32, false, w) X(32, 256, false, w) X(32, 256, true, w) X(16, 256, false, w) \
-        X(16, 256, true, w)
+/* clang-format off */
+#define INT8_SHAPES(X, w)                                      \
+    X(32, 32, false, w) X(32, 32, true, w) X(16, 32, false, w) \
+    X(32, 256, false, w) X(32, 256, true, w) X(16, 256, false, w) X(16, 256, true, w)
+/* clang-format on */
 
 static void multiply_int8(const struct block_product *product, union scratch *scratch)
 {

@@ -23,7 +23,8 @@ static bool read_gguf_form(struct imatrix *imatrix, struct error *err)
         struct span first = meta_next_string(datasets, &(size_t){0});
         imatrix->dataset = alloc_printf("%.*s", (int)first.size, first.data);
     }
-    imatrix->entry_count = imatrix->store.count / 2;
+    for (int i = 0; i < imatrix->store.count; i++)
+        imatrix->entry_count += span_ends(span_of(imatrix->store.tensors[i].name), IMATRIX_SUMS);
     return ok;
 }
 
@@ -96,7 +97,9 @@ bool imatrix_open(struct imatrix *imatrix, const char *path, struct file_set *fi
                                             : read_legacy_form(imatrix, err) || fail_in(err, "%s", path);
     for (int i = 0; ok && i < imatrix->store.count; i++) {
         const struct stored_tensor *tensor = &imatrix->store.tensors[i];
-        ok = check_values(tensor, err) || fail_in(err, "%s: %s", path, tensor->name);
+        struct span name = span_of(tensor->name);
+        bool used = imatrix->legacy || span_ends(name, IMATRIX_SUMS) || span_ends(name, IMATRIX_COUNTS);
+        ok = !used || check_values(tensor, err) || fail_in(err, "%s: %s", path, tensor->name);
     }
     return ok;
 }

@@ -29,7 +29,8 @@ struct imatrix_entry {
     const struct stored_tensor *counts;
 };
 
-/* Opens the file in `files`, and refuses it if any value is negative or not finite. */
+/* Opens the file in `files`, and refuses it if any sum of squares or count is negative or not finite. Other tensors,
+ * such as the signed sums and statistics that some builds of llama-imatrix add, are passed over. */
 bool imatrix_open(struct imatrix *imatrix, const char *path, struct file_set *files, struct error *err);
 
 /* Looks up a weight by its GGUF name. An entry that does not fit `shape` is an error. */

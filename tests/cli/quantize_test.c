@@ -109,7 +109,7 @@ TEST(splitting_and_pruning_while_quantizing)
     expect_usage("some, not all", "ingot-quantize --prune-layers 2 m out.gguf Q8_0");
 }
 
-/* One entry, in both formats. */
+/* One entry, in both formats. The GGUF also has a signed tensor, as some builds of llama-imatrix write them. */
 static void save_imatrix(const char *name, const float *values, int32_t count, const float counts[FIXTURE_EXPERTS])
 {
     struct text file = {0};
@@ -126,13 +126,16 @@ static void save_imatrix(const char *name, const float *values, int32_t count, c
     struct shape sums = shape_of(2, count / FIXTURE_EXPERTS, FIXTURE_EXPERTS, 1),
                  per_expert = shape_of(2, 1, FIXTURE_EXPERTS, 1);
     file.size = 0;
-    gguf_add_counts(&file, 2, meta.count);
+    gguf_add_counts(&file, 3, meta.count);
     gguf_add_keys(&file, &meta);
     gguf_add_tensor(&file, sums_name, &sums, TYPE_F32, 0);
     gguf_add_tensor(&file, counts_name, &per_expert, TYPE_F32, 4 * (int64_t)count);
+    gguf_add_tensor(&file, UP ".in_sum", &per_expert, TYPE_F32, 4 * (int64_t)count + GGUF_ALIGNMENT);
     text_add(&file, (char[GGUF_ALIGNMENT]){0}, -file.size % GGUF_ALIGNMENT);
     text_add(&file, values, 4 * (size_t)count);
     text_add(&file, counts, sizeof(float[FIXTURE_EXPERTS]));
+    text_add(&file, (char[GGUF_ALIGNMENT]){0}, -file.size % GGUF_ALIGNMENT);
+    text_add(&file, (float[FIXTURE_EXPERTS]){-1, NAN}, sizeof(float[FIXTURE_EXPERTS]));
     write_file("i.gguf", file.data, file.size);
     free(counts_name);
     free(sums_name);
@@ -184,6 +187,7 @@ TEST(an_expert_that_calibration_never_reached_falls_back_alone)
     assert_int_equal(changed_experts("--imatrix i.gguf"), 5);
     assert_true(last_printed("covers 1 of 16 matrices") && last_printed("reached 2 of 3 expert matrices"));
     expect_key("weighted.gguf", "quantize.imatrix.chunks_count", "7");
+    expect_key("weighted.gguf", "quantize.imatrix.entries_count", "1");
     expect_ok("tail -c 100000 weighted.gguf >from-gguf");
     assert_int_equal(changed_experts("--imatrix i.dat"), 5);
     expect_ok("tail -c 100000 weighted.gguf | cmp - from-gguf");

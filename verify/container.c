@@ -100,8 +100,8 @@ static bool is_known_model(const struct container *container)
     return known && container->store.count && choices_have("|model", span_of(type));
 }
 
-/* Importance matrices and stored references have readers that check more. */
-static bool check_by_type(struct container *container, const char **what, struct error *err)
+/* Importance matrices and stored references have readers that check more, and the first may hold NaN that is unused. */
+static bool check_by_type(struct container *container, struct stream_job job, const char **what, struct error *err)
 {
     struct imatrix imatrix = {0};
     struct subject *subject = alloc_zeroed(1, sizeof *subject);
@@ -113,7 +113,7 @@ static bool check_by_type(struct container *container, const char **what, struct
     model_close(&subject->model);
     free(subject);
     imatrix_close(&imatrix);
-    return ok;
+    return ok && (is_imatrix || check_values(container, job, err));
 }
 
 bool container_validate(const char *path, const struct read_options *options, const char *experts, enum isa isa,
@@ -125,9 +125,8 @@ bool container_validate(const char *path, const struct read_options *options, co
     bool is_model = path_exists(config) || experts || options->adapter,
          ok = is_model || container_open(&container, path, err);
     *what = "a model";
-    ok = ok && (is_model || is_known_model(&container)
-                    ? check_model(path, options, experts, job, err)
-                    : check_by_type(&container, what, err) && check_values(&container, job, err));
+    ok = ok && (is_model || is_known_model(&container) ? check_model(path, options, experts, job, err)
+                                                       : check_by_type(&container, job, what, err));
     container_close(&container);
     free(config);
     return ok;

@@ -122,6 +122,7 @@ static void save_imatrix(const char *name, const float *values, int32_t count, c
     struct meta meta = {0};
     meta_add_string(meta_put(&meta, "imatrix.datasets", META_STRING, true), span_of("text"));
     meta_set_u32(&meta, "imatrix.chunk_count", 7);
+    meta_set_string(&meta, "general.type", span_of("imatrix"));
     char *sums_name = alloc_printf("%s.in_sum2", name), *counts_name = alloc_printf("%s.counts", name);
     struct shape sums = shape_of(2, count / FIXTURE_EXPERTS, FIXTURE_EXPERTS, 1),
                  per_expert = shape_of(2, 1, FIXTURE_EXPERTS, 1);
@@ -188,6 +189,7 @@ TEST(an_expert_that_calibration_never_reached_falls_back_alone)
     assert_true(last_printed("covers 1 of 16 matrices") && last_printed("reached 2 of 3 expert matrices"));
     expect_key("weighted.gguf", "quantize.imatrix.chunks_count", "7");
     expect_key("weighted.gguf", "quantize.imatrix.entries_count", "1");
+    expect_ok("ingot-inspect --validate i.gguf");
     expect_ok("tail -c 100000 weighted.gguf >from-gguf");
     assert_int_equal(changed_experts("--imatrix i.dat"), 5);
     expect_ok("tail -c 100000 weighted.gguf | cmp - from-gguf");

@@ -17,7 +17,7 @@ bool run_validation(const struct session *session, const char *path, const char 
         return true;
     }
     print_text(span_of(path), 0);
-    printf(": is valid as %s, and every value is finite\n", what);
+    printf(": is valid as %s, and every value in use is finite\n", what);
     return true;
 }
 

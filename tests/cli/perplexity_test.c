@@ -19,6 +19,8 @@ TEST(perplexity_is_that_of_transformers_on_every_target)
     expect(0, "Final estimate: PPL = 21.5786 +/- ", "ingot-convert $TINY m.gguf && ingot-perplexity -m m.gguf " SHORT);
     assert_true(last_printed("[4]21.5786,"));
     expect(0, "     384  21.5786  3.0717", "ingot-perplexity -m m.gguf --ppl-output-type 1 " SHORT);
+    expect_ok("ingot-perplexity -m m.gguf --arithmetic runtime --json " SHORT);
+    assert_true(fabs(last_number("ppl") - TINY_PERPLEXITY) > 2e-4);
 
     /* Rounding sends the odd token to another expert, which only a longer text evens out. */
     expect_ok("ingot-perplexity -m m.gguf -f $SAMPLE --json");

@@ -82,11 +82,13 @@ static void serve(int socket)
         } else if (command.action == DO_MARK) {
             marks[command.count] = count;
         } else if (!waits) {
-            room = count == room ? 2 * room + 64 : room;
-            struct command *grown = realloc(queue, (size_t)room * sizeof *queue);
-            if (!grown)
-                abort();
-            queue = grown;
+            if (count == room) {
+                room = 2 * room + 64;
+                struct command *grown = realloc(queue, (size_t)room * sizeof *queue);
+                if (!grown)
+                    abort();
+                queue = grown;
+            }
             queue[count++] = command;
         }
         if (waits)

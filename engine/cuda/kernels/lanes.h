@@ -12,7 +12,7 @@
 
 /* A lane's share of 256 values of a row. It loads them all before it stores any, so that the loads overlap. */
 #define SPAN (8 * WARP)
-struct share {
+struct held {
     float at[SPAN / WARP];
 };
 
@@ -22,26 +22,26 @@ struct share {
     UNROLL           \
     for (int j = 0; j < SPAN / WARP; j++)
 
-INLINE struct share share_load(const float *row, int i, int64_t count, float past_end)
+INLINE struct held held_load(const float *row, int i, int64_t count, float past_end)
 {
-    struct share share;
+    struct held held;
     EACH_HELD (j)
-        share.at[j] = i + j * WARP < (int)count ? row[i + j * WARP] : past_end;
-    return share;
+        held.at[j] = i + j * WARP < (int)count ? row[i + j * WARP] : past_end;
+    return held;
 }
 
-INLINE void share_store(struct share share, float *row, int i, int64_t count)
+INLINE void held_store(struct held held, float *row, int i, int64_t count)
 {
     EACH_HELD (j)
         if (i + j * WARP < (int)count)
-            row[i + j * WARP] = share.at[j];
+            row[i + j * WARP] = held.at[j];
 }
 
-INLINE void share_store_halves(struct share share, uint16_t *row, int i, int64_t count)
+INLINE void held_store_halves(struct held held, uint16_t *row, int i, int64_t count)
 {
     EACH_HELD (j)
         if (i + j * WARP < (int)count)
-            row[i + j * WARP] = to_half(share.at[j]);
+            row[i + j * WARP] = to_half(held.at[j]);
 }
 
 /* No lane may give NaN. */

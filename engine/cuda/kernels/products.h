@@ -3,11 +3,11 @@
 #include "formats/layout/unpack.h"
 
 /* As bits, in which NaN is the largest. */
-INLINE uint32_t largest_magnitude(struct share share)
+INLINE uint32_t largest_magnitude(struct held held)
 {
     uint32_t largest = 0;
     EACH_HELD (j)
-        largest = MAX(largest, float_bits(share.at[j]) & INT32_MAX);
+        largest = MAX(largest, float_bits(held.at[j]) & INT32_MAX);
     return largest;
 }
 
@@ -35,7 +35,7 @@ INLINE uint32_t write_rounded(const struct prepare_arguments *a, int64_t row, ui
 {
     uint32_t largest = 0;
     EACH_SPAN (i, a->values.columns) {
-        struct share x = share_load(matrix_row(a->values, row), i, a->values.columns, 0);
+        struct held x = held_load(matrix_row(a->values, row), i, a->values.columns, 0);
         uint32_t own = largest_magnitude(x);
         largest = MAX(largest, own);
         if (a->rounding == ROUND_BF16 || a->rounding == ROUND_F16) {
@@ -51,7 +51,7 @@ INLINE uint32_t write_rounded(const struct prepare_arguments *a, int64_t row, ui
         }
         EACH_HELD (j)
             x.at[j] *= shrink;
-        share_store_halves(x, (uint16_t *)matrix_row(a->prepared, row), i, a->values.columns);
+        held_store_halves(x, (uint16_t *)matrix_row(a->prepared, row), i, a->values.columns);
     }
     return warp_max(largest);
 }
@@ -108,10 +108,10 @@ KERNEL(decode)
     const uint8_t *stored = a->stored + type_bytes(a->type, first);
     int count = (int)MIN(single ? DECODED_WEIGHTS : MAX_BLOCK, left);
     EACH_SPAN (i, single ? count : 0) {
-        struct share weights;
+        struct held weights;
         EACH_HELD (j)
             weights.at[j] = weight_at(a->type, stored, MIN(i + j * WARP, count - 1));
-        share_store_halves(weights, a->halves + first, i, count);
+        held_store_halves(weights, a->halves + first, i, count);
     }
     if (!single && count > 0)
         decode_blocks(a->type, stored, count, (struct eight_halves *)(a->halves + first));

@@ -4,7 +4,7 @@
 INLINE void copy_words(const float *from, float *to, int64_t count, int lane)
 {
     EACH_SPAN (i, count)
-        share_store(share_load(from, i, count, 0), to, i, count);
+        held_store(held_load(from, i, count, 0), to, i, count);
 }
 
 KERNEL(copy)
@@ -23,9 +23,9 @@ KERNEL(map)
     float *row = matrix_row(a->x, item);
     int64_t count = a->x.columns;
     EACH_SPAN (i, count) {
-        struct share x = share_load(row, i, a->mapping == MAP_CLEAR ? 0 : count, 0);
+        struct held x = held_load(row, i, a->mapping == MAP_CLEAR ? 0 : count, 0);
         if (a->mapping == MAP_ADD) {
-            struct share other = share_load(matrix_row(a->other, item), i, count, 0);
+            struct held other = held_load(matrix_row(a->other, item), i, count, 0);
             EACH_HELD (j)
                 x.at[j] = fmaf(other.at[j], a->value, x.at[j]);
         } else if (a->mapping != MAP_CLEAR) {
@@ -34,7 +34,7 @@ KERNEL(map)
                           : a->mapping == MAP_SOFT_CAP ? a->value * tanhf(x.at[j] / a->value)
                                                        : bf16_widen(bf16_narrow(x.at[j]));
         }
-        share_store(x, row, i, count);
+        held_store(x, row, i, count);
     }
 }
 
@@ -60,10 +60,10 @@ KERNEL(activate)
     float *row = matrix_row(a->x, item);
     const float *ups = a->up.data ? matrix_row(a->up, item) : NULL;
     EACH_SPAN (i, a->x.columns) {
-        struct share x = share_load(row, i, a->x.columns, 0), up = share_load(ups, i, ups ? a->x.columns : 0, 1);
+        struct held x = held_load(row, i, a->x.columns, 0), up = held_load(ups, i, ups ? a->x.columns : 0, 1);
         EACH_HELD (j)
             x.at[j] = activated(a->activation, x.at[j], up.at[j]);
-        share_store(x, row, i, a->x.columns);
+        held_store(x, row, i, a->x.columns);
     }
 }
 
@@ -76,17 +76,17 @@ KERNEL(normalize)
         sum += in[i];
     float mean = warp_sum(sum) / (float)a->width;
     EACH_SPAN (i, a->width) {
-        struct share x = share_load(in, i, a->width, mean);
+        struct held x = held_load(in, i, a->width, mean);
         EACH_HELD (j)
             squares += (x.at[j] - mean) * (x.at[j] - mean);
     }
     float scale = 1 / sqrtf(warp_sum(squares) / (float)a->width + a->epsilon);
     EACH_SPAN (i, a->width) {
-        struct share x = share_load(in, i, a->width, 0), gain = share_load(a->gain, i, a->width, 0);
-        struct share bias = share_load(a->bias, i, a->bias ? a->width : 0, 0);
+        struct held x = held_load(in, i, a->width, 0), gain = held_load(a->gain, i, a->width, 0);
+        struct held bias = held_load(a->bias, i, a->bias ? a->width : 0, 0);
         EACH_HELD (j)
             x.at[j] = (x.at[j] - mean) * scale * gain.at[j] + bias.at[j];
-        share_store(x, out, i, a->width);
+        held_store(x, out, i, a->width);
     }
 }
 
@@ -107,13 +107,13 @@ KERNEL(mix)
     float *to = matrix_row(a->to, item);
     int32_t start = a->starts[item], end = a->starts[item + 1];
     EACH_SPAN (i, start < end ? a->to.columns : 0) {
-        struct share sum = share_load(to, i, a->to.columns, 0);
+        struct held sum = held_load(to, i, a->to.columns, 0);
         for (int32_t at = start; at < end; at++) {
-            struct share from = share_load(matrix_row(a->from, a->rows[at]), i, a->to.columns, 0);
+            struct held from = held_load(matrix_row(a->from, a->rows[at]), i, a->to.columns, 0);
             EACH_HELD (j)
                 sum.at[j] = fmaf(from.at[j], a->scale * a->weights[at], sum.at[j]);
         }
-        share_store(sum, to, i, a->to.columns);
+        held_store(sum, to, i, a->to.columns);
     }
 }
 

@@ -34,7 +34,7 @@ bool importance_find(const struct importance *importance, const struct model *mo
     coverage->matrices++;
     if (!importance->imatrix.file)
         return true;
-    int layer = tensor->layer == NO_LAYER ? NO_LAYER : importance->source_layer[tensor->layer];
+    int layer = tensor->layer == NO_LAYER ? NO_LAYER : tensor->layer + importance->pruned_before[tensor->layer];
     struct tensor original = tensor_describe(tensor->role, layer, false, &model->hp);
 
     bool listed = false;

@@ -15,8 +15,8 @@ struct importance {
     int filter_count;
     bool exclude;
 
-    /* The layer that each of the model's layers was before pruning. */
-    int source_layer[MAX_LAYERS];
+    /* For each of the model's layers, how many before it were pruned. */
+    int pruned_before[MAX_LAYERS];
 };
 
 struct coverage {

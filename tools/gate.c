@@ -110,8 +110,7 @@ static bool judge(const struct scoring *scoring, const struct gate_values *value
     const struct corpus *corpus = &scoring->corpus;
     struct summary summary;
     if (corpus->chunks) {
-        summary = summarize(subject->scores, scoring->reference ? scoring->reference->scores : NULL,
-                            corpus_scored_count(corpus));
+        summary = scoring_summary(scoring, subject);
         json_object_update_new(
             result, json_pack("{sI sI}", "context", (json_int_t)corpus->length, "chunks", (json_int_t)corpus->chunks));
         json_object_update_new(result, summary_json(&summary, scoring->reference));

@@ -25,8 +25,10 @@ static bool prune(struct model *model, const char *list, struct importance *impo
 
     int kept = 0;
     for (int layer = 0; layer < hparams_all_layers(&model->hp); layer++)
-        if (!pruned[layer])
-            importance->source_layer[kept++] = layer;
+        if (!pruned[layer]) {
+            importance->pruned_before[kept] = layer - kept;
+            kept++;
+        }
     if (!ok || (list && kept == model->hp.predictors))
         return fail_usage(err, "--prune-layers: expected some, not all, of the layers 0 to %d", model->hp.layers - 1);
     return !list || gguf_prune(model, pruned, err);

@@ -212,6 +212,12 @@ bool scoring_run(struct scoring *scoring, struct error *err)
                                 : score_shares_join(&shares, values->share.count, &scoring->corpus, err);
 }
 
+struct summary scoring_summary(const struct scoring *scoring, const struct subject *candidate)
+{
+    return summarize(candidate->scores, scoring->reference ? scoring->reference->scores : NULL,
+                     corpus_scored_count(&scoring->corpus));
+}
+
 void scoring_close(struct scoring *scoring)
 {
     for (int i = 0; i < scoring->count; i++) {

@@ -45,6 +45,10 @@ struct subject *scoring_live_reference(const struct scoring *scoring);
 bool scoring_check_output(const struct scoring *scoring, const char *path, struct error *err);
 
 bool scoring_run(struct scoring *scoring, struct error *err);
+
+/* After a run that scored some chunks. */
+struct summary scoring_summary(const struct scoring *scoring, const struct subject *candidate);
+
 void scoring_close(struct scoring *scoring);
 
 #endif

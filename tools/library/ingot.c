@@ -2,11 +2,9 @@
 #include "tools/library/ingot.h"
 
 #include "common/digest.h"
-#include "formats/model/treatment.h"
 #include "tools/run_options.h"
 #include "tools/scoring_job.h"
 #include "tools/write_job.h"
-#include "verify/statistics.h"
 
 #include <stdlib.h>
 
@@ -51,16 +49,12 @@ bool ingot_quantize(struct ingot *ingot, const struct ingot_quantization *job)
     struct write_values values = WRITE_DEFAULTS;
     values.force = job->replace;
     session->options_digest = digest_span(0, span_of(job->mix));
-    for (int layer = 0; layer < MAX_LAYERS; layer++)
-        importance.source_layer[layer] = layer;
 
     bool ok = mix_parse(job->mix, &recipe.mix, err) &&
               session_open_model(session, &model, job->source, READ_MODEL, err) &&
-              (!job->imatrix || imatrix_open(&importance.imatrix, job->imatrix, &model.files, err));
-    if (ok)
-        treatment_record(&model.meta, (struct treatment){0});
-    ok = ok && write_ggufs(session, &values, &model, &recipe, &importance,
-                           &(struct gguf_request){recipe.mix, (char *)job->output}, 1, err);
+              (!job->imatrix || imatrix_open(&importance.imatrix, job->imatrix, &model.files, err)) &&
+              write_ggufs(session, &values, &model, &recipe, &importance,
+                          &(struct gguf_request){recipe.mix, (char *)job->output}, 1, err);
     imatrix_close(&importance.imatrix);
     model_close(&model);
     return ok;
@@ -68,9 +62,7 @@ bool ingot_quantize(struct ingot *ingot, const struct ingot_quantization *job)
 
 static struct ingot_scores scores_of(const struct scoring *scoring)
 {
-    struct summary summary =
-        summarize(scoring->candidates->scores, scoring->reference ? scoring->reference->scores : NULL,
-                  corpus_scored_count(&scoring->corpus));
+    struct summary summary = scoring_summary(scoring, scoring->candidates);
     struct ingot_scores scores = {summary.ppl.value,
                                   summary.ppl.error,
                                   summary.reference_ppl.value,

@@ -18,6 +18,7 @@
 
 struct lattice_grid {
     const struct lattice *lattice;
+    int trials;
     float levels[8];
     struct lattice_index index;
 };
@@ -25,6 +26,7 @@ struct lattice_grid {
 static void lattice_grid_open(struct lattice_grid *grid, const struct lattice *lattice)
 {
     grid->lattice = lattice;
+    grid->trials = lattice->trials;
     for (int i = 0; i < 8; i++)
         grid->levels[i] = lattice->magnitudes ? lattice->magnitudes[i % (lattice->length == RUN ? 4 : 8)] : 8 * (i - 1);
     lattice_index_build(&grid->index, lattice, sizeof(vuint));
@@ -299,7 +301,7 @@ static struct lattice_fit fit_lattice_group(const struct lattice_grid *grid, con
     struct lattice_fit best = {v_all(INFINITY)};
     vuint estimates[16], next = {0};
     estimate_scales(grid, x, w, runs * RUN, d, estimates);
-    for (int trial = 0; trial < lattice->trials; trial++) {
+    for (int trial = 0; trial < grid->trials; trial++) {
         vuint gap = ~(vuint){0}; /* those already tried wrap around */
         for (int scale = 0; scale <= lattice->largest_scale; scale++)
             gap = v_min_unsigned(gap, estimates[scale] - next);

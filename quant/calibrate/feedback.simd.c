@@ -230,8 +230,11 @@ static void encode(const struct feedback_problem *problem, float *scratch)
         (lanes *)problem->weights,
     };
     struct lattice_grid lattice;
-    if (state.grid.lattice)
+    if (state.grid.lattice) {
         lattice_grid_open(&lattice, state.grid.lattice);
+        lattice.trials *= 2;                /* the search is a small part of calibration */
+        state.grid.search.emphasis = false; /* feedback itself undoes the shrinking of large weights */
+    }
     state.lattice = &lattice;
     state.triangle.shift = __builtin_ctz(FLOAT_PANEL);
     state.scales = (void *)(state.x + columns);

@@ -2,9 +2,10 @@
  * are added in the order of the experts, so that threads cannot change a sum. */
 #include "engine/steps.h"
 
+#include <omp.h>
 #include <stdlib.h>
 
-#define BATCH_ROWS 1024
+#define BATCH_ROWS_PER_THREAD 512
 
 /* The experts from `first` up to `end`. Row i of its matrices is choice starts[first] + i of the routing. */
 struct batch {
@@ -122,7 +123,8 @@ static bool run_batches(struct pass *pass, struct batch batch, struct error *err
     const struct hparams *hp = &pass->model->hp;
     const int32_t *starts = batch.routing->starts;
     int parts = tensor_parts(model_weight(pass->model, T_EXP_UP, batch.layer));
-    int64_t most_rows = backend_of(pass)->on_device ? pass->hidden.rows : BATCH_ROWS;
+    int64_t cached_rows = backend_of(pass)->on_device ? INT32_MAX : BATCH_ROWS_PER_THREAD * omp_get_max_threads();
+    int64_t most_rows = MIN(cached_rows, MAX(pass->hidden.rows, 2 * BATCH_ROWS_PER_THREAD));
     bool ok = true;
     batch.products = alloc_zeroed(2 * (size_t)hp->experts, sizeof *batch.products);
     for (; ok && batch.end < hp->experts; batch.first = batch.end) {

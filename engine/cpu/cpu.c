@@ -140,7 +140,7 @@ static void add(struct backend *backend, struct matrix from, float scale, struct
 
 static void mix(struct backend *backend, const struct mixture *mixture, struct matrix from, struct matrix to)
 {
-#pragma omp parallel for schedule(dynamic, 32)
+#pragma omp parallel for schedule(dynamic, 8)
     for (int64_t t = 0; t < to.rows; t++)
         for (int32_t i = mixture->starts[t]; i < mixture->starts[t + 1]; i++)
             cpu_of(backend)->rows->add(matrix_row(from, mixture->rows[i]), mixture->scale * mixture->weights[i],

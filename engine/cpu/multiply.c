@@ -7,8 +7,14 @@
 
 #define TASKS_PER_THREAD 8
 
-/* Each task unpacks its weights anew, which costs about as much as thirty tokens. A multiple of every tile's height. */
-#define MIN_TASK_TOKENS 384
+/* Each task unpacks its weights anew, which costs about as much as thirty tokens. So it has the first number of them,
+ * or down to the second if threads would be idle. */
+#define USUAL_TASK_TOKENS 384
+#define LEAST_TASK_TOKENS 48
+
+/* Multiples of the height and the width of every target's tiles. */
+#define TILE_HEIGHTS 12
+#define LEAST_TASK_ROWS 64
 
 struct task {
     struct block_product block; /* without its weights */
@@ -20,6 +26,7 @@ struct task {
 struct tasks {
     struct task *items;
     int64_t count;
+    int64_t rows, tokens; /* the most that one has */
 };
 
 static int64_t rounded_stride(const struct cpu_backend *cpu, enum type type, int64_t columns)
@@ -59,16 +66,29 @@ static bool choose_input(struct cpu_backend *cpu, struct operand *operand, struc
     return true;
 }
 
-static void add_tasks(struct tasks *tasks, const struct product *product, struct block_product block, const float *bias,
-                      int64_t token_pieces)
+/* Narrower tasks cost little, so rows are cut before tokens are. */
+static void size_tasks(struct tasks *tasks, const struct product *products, int count, int threads)
+{
+    int64_t blocks = 0, outputs = 0, wanted = threads > 1 ? (int64_t)TASKS_PER_THREAD * threads : 1;
+    for (int i = 0; i < count; i++) {
+        blocks += divide_up(products[i].out.columns, BLOCK_ROWS);
+        outputs += products[i].out.rows * round_up(products[i].out.columns, LEAST_TASK_ROWS);
+    }
+    bool scarce = blocks < wanted && outputs < wanted * BLOCK_ROWS * USUAL_TASK_TOKENS;
+    tasks->rows = scarce ? LEAST_TASK_ROWS : BLOCK_ROWS;
+    int64_t busy = outputs / tasks->rows / (2 * threads), even = outputs / tasks->rows / wanted;
+    tasks->tokens = blocks >= wanted ? INT32_MAX : MAX(even, MIN(MAX(busy, LEAST_TASK_TOKENS), USUAL_TASK_TOKENS));
+}
+
+static void add_tasks(struct tasks *tasks, const struct product *product, struct block_product block, const float *bias)
 {
     struct matrix out = product->out;
-    int64_t height = round_up(MAX(divide_up(out.rows, token_pieces), MIN_TASK_TOKENS), 12);
+    int64_t height = round_up(divide_up(out.rows, MAX(divide_up(out.rows, tasks->tokens), 1)), TILE_HEIGHTS);
     const char *input = block.input;
     for (int64_t token = 0; token < out.rows; token += height)
-        for (int64_t row = 0; row < out.columns; row += BLOCK_ROWS) {
+        for (int64_t row = 0; row < out.columns; row += tasks->rows) {
             block.out = matrix_columns(matrix_rows(out, token, MIN(height, out.rows - token)), row,
-                                       MIN(BLOCK_ROWS, out.columns - row));
+                                       MIN(tasks->rows, out.columns - row));
             block.inputs = product->inputs ? product->inputs + token : NULL;
             block.input = product->inputs ? input : input + (product->first_input + token) * block.input_stride;
             int64_t first_row = product->first_row + row;
@@ -80,11 +100,7 @@ static void add_tasks(struct tasks *tasks, const struct product *product, struct
 static bool plan_tasks(struct cpu_backend *cpu, struct operand *input, const struct product *products, int count,
                        struct tasks *tasks, struct error *err)
 {
-    int64_t blocks = 0;
-    for (int i = 0; i < count; i++)
-        blocks += divide_up(products[i].out.columns, BLOCK_ROWS);
-    int64_t token_pieces = cpu->threads > 1 ? divide_up((int64_t)TASKS_PER_THREAD * cpu->threads, MAX(blocks, 1)) : 1;
-
+    size_tasks(tasks, products, count, cpu->threads);
     const float *bias = NULL;
     for (int i = 0, slot = 0; i < count; i++) {
         assert(products[i].weights->columns == input->values.columns);
@@ -94,7 +110,7 @@ static bool plan_tasks(struct cpu_backend *cpu, struct operand *input, const str
             (!same_bias && !cpu_load_vector(cpu, products[i].bias, slot, &bias, err)))
             return false;
         slot += !same_bias && bias;
-        add_tasks(tasks, &products[i], block, bias, token_pieces);
+        add_tasks(tasks, &products[i], block, bias);
     }
     return true;
 }

@@ -18,7 +18,7 @@ static void whiten(struct panels crossed, int64_t panel, const struct factor *fa
     for (int64_t p = 0; p < crossed.rows; p++)
         memcpy(scratch + (p << crossed.shift), panel_row(crossed, panel, factor->inputs[p]), row_bytes(crossed));
     memset(panel_row(crossed, panel, 0), 0, (size_t)crossed.rows * row_bytes(crossed));
-    factor_apply(factor, isa, false, scratch, panel_row(crossed, panel, 0));
+    factor_apply(factor, isa, false, scratch, panel_row(crossed, panel, 0), threads_for_each(2 * crossed.count));
 }
 
 /* The halves' sum holds the signal and their noise, and their difference only the noise. */
@@ -43,7 +43,7 @@ static void unwhiten(const struct panels halves[2], int64_t panel, const struct 
         b[i] = (a[i] + b[i]) * shares[(i >> halves->shift) / BAND];
         scratch[i] = 0;
     }
-    factor_apply(factor, isa, true, b, scratch);
+    factor_apply(factor, isa, true, b, scratch, threads_for_each(halves->count));
     for (int64_t p = 0; p < halves->rows; p++)
         memcpy(panel_row(halves[0], panel, factor->order[p]), scratch + (p << halves->shift), row_bytes(halves[0]));
 }
@@ -61,7 +61,7 @@ bool drift_fit(struct moments_of_inputs *moments, const struct factor *factor, e
 #pragma omp for schedule(dynamic)
         for (int64_t i = 0; i < 2 * halves->count; i++)
             whiten(halves[i % 2], i / 2, factor, isa, own);
-#pragma omp for
+#pragma omp for schedule(dynamic)
         for (int64_t band = 0; band < halves->rows / BAND; band++)
             shares[band] = trust(halves, band * BAND) * factor->unit;
 #pragma omp for schedule(dynamic)

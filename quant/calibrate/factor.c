@@ -144,7 +144,7 @@ static bool eliminate(struct panels matrix, const struct panel_kernels *kernels)
             return false;
 #pragma omp parallel
         {
-#pragma omp for
+#pragma omp for schedule(dynamic)
             for (int64_t panel = 0; panel < matrix.count; panel++) {
                 alignas(64) float before[BLOCK * MAX_PANEL];
                 float *rows = panel_row(matrix, panel, first);
@@ -156,8 +156,14 @@ static bool eliminate(struct panels matrix, const struct panel_kernels *kernels)
             for (int64_t panel = 0; panel < matrix.count; panel++) {
                 int64_t past = (panel + 1) << matrix.shift;
                 float *rows = panel_row(matrix, panel, 0);
-                kernels->multiply(&(struct panel_product){
-                    matrix, true, rows, rows, {end, past <= end ? matrix.rows : past}, {first, end}, -1});
+                kernels->multiply(&(struct panel_product){matrix,
+                                                          true,
+                                                          rows,
+                                                          rows,
+                                                          {end, past <= end ? matrix.rows : past},
+                                                          {first, end},
+                                                          -1,
+                                                          threads_for_each(matrix.count)});
             }
 #pragma omp for nowait
             for (int64_t panel = end >> matrix.shift; panel < matrix.count; panel++)
@@ -187,13 +193,13 @@ bool factor_make(struct factor *factor, enum isa isa, struct factor_request requ
     return fail(err, "the moments of its inputs cannot be factored; the model is broken");
 }
 
-void factor_apply(const struct factor *factor, enum isa isa, bool transposed, const float *in, float *out)
+void factor_apply(const struct factor *factor, enum isa isa, bool transposed, const float *in, float *out, int threads)
 {
     for (int64_t first = 0; first < factor->columns; first += 2 * BLOCK) {
         struct range depth = {first, MIN(first + 2 * BLOCK, factor->columns)};
         struct range rows = {transposed ? 0 : first, transposed ? depth.end : factor->columns};
         panel_kernels_for(isa)->multiply(
-            &(struct panel_product){factor->triangle, transposed, in, out, rows, depth, 1});
+            &(struct panel_product){factor->triangle, transposed, in, out, rows, depth, 1, threads});
     }
 }
 

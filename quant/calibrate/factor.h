@@ -30,7 +30,7 @@ struct factor {
 bool factor_make(struct factor *factor, enum isa isa, struct factor_request request, struct error *err);
 
 /* out += T in, or with `transposed` T' in, for single panels. */
-void factor_apply(const struct factor *factor, enum isa isa, bool transposed, const float *in, float *out);
+void factor_apply(const struct factor *factor, enum isa isa, bool transposed, const float *in, float *out, int threads);
 
 void factor_free(struct factor *factor);
 

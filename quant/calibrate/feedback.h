@@ -33,6 +33,7 @@ struct feedback_problem {
     float *weights;              /* one panel, with a row for each column; it is overwritten */
     int64_t rows;
     uint8_t *out;
+    int threads; /* as in struct panel_product */
 };
 
 struct feedback_solver {

@@ -153,7 +153,8 @@ static void round_lattice_group(struct rounding_state *state, struct range group
 static void spread_errors(struct rounding_state *state, struct range from, struct range to)
 {
     float *x = (float *)state->x;
-    ISA_SYMBOL(panel_kernels).multiply(&(struct panel_product){state->triangle, true, x, x, to, from, 1});
+    ISA_SYMBOL(panel_kernels)
+        .multiply(&(struct panel_product){state->triangle, true, x, x, to, from, 1, state->problem->threads});
 }
 
 INLINE void round_span(struct rounding_state *state, enum grid_kind kind, struct range span)

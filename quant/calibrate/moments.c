@@ -22,6 +22,7 @@ static void pack_row(const struct panel_kernels *kernels, struct samples samples
 /* Shares its tasks among the threads of the enclosing parallel region. */
 static void add_crossed(const struct slab_of_tokens *slab, struct panels right, bool symmetric, struct panels sums)
 {
+    int threads = threads_for_each(divide_up(sums.rows, TASK_ROWS) * sums.count);
 #pragma omp for schedule(dynamic) collapse(2) nowait
     for (int64_t first = 0; first < sums.rows; first += TASK_ROWS)
         for (int64_t panel = 0; panel < sums.count; panel++) {
@@ -33,6 +34,7 @@ static void add_crossed(const struct slab_of_tokens *slab, struct panels right, 
                                                             {first, end},
                                                             {0, slab->rows},
                                                             1,
+                                                            threads,
                                                             true});
         }
 }

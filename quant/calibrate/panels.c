@@ -1,8 +1,14 @@
 #include "quant/calibrate/panels.h"
 
+#include <omp.h>
 #include <string.h>
 
 ISA_DISPATCH(struct panel_kernels, panel_kernels)
+
+int threads_for_each(int64_t units)
+{
+    return (int)divide_up(omp_get_max_threads(), MAX(units, 1));
+}
 
 bool panels_reserve(struct panels *panels, struct buffer *memory, enum isa isa, int64_t rows, int64_t columns,
                     struct error *err)

@@ -44,8 +44,12 @@ struct panel_product {
     float *out;
     struct range rows, depth;
     float scale;
+    int threads; /* that may share its rows; see `threads_for_each` */
     bool packed; /* both factors come from `pack` */
 };
+
+/* A loop gives each of its `units` to one thread. Where threads outnumber units, the idle ones help with products. */
+int threads_for_each(int64_t units);
 
 struct panel_kernels {
     int shift;

@@ -6,6 +6,9 @@
 /* This many rows of the right panel stay in the cache while the left matrix goes by. */
 #define SLAB 256
 
+/* In multiply-adds. All tasks pass through one lock. */
+#define LEAST_TASK_WORK (1 << 21)
+
 #ifdef SIMD_BF16
 #define TOKENS_PER_ROW 2
 #else
@@ -38,7 +41,7 @@ INLINE void multiply_slab(const struct panel_product *product, struct range dept
     }
 }
 
-static void multiply(const struct panel_product *product)
+static void multiply_rows(const struct panel_product *product)
 {
     for (int64_t k = product->depth.first; k < product->depth.end; k += SLAB) {
         struct range depth = {k, MIN(k + SLAB, product->depth.end)};
@@ -48,6 +51,23 @@ static void multiply(const struct panel_product *product)
             multiply_slab(product, depth, true, false);
         else
             multiply_slab(product, depth, false, false);
+    }
+}
+
+static void multiply(const struct panel_product *product)
+{
+    int64_t first = product->rows.first, rows = product->rows.end - first;
+    int64_t work = rows * (product->depth.end - product->depth.first) * FLOAT_PANEL;
+    int64_t tasks = MIN(product->threads, work / LEAST_TASK_WORK);
+    if (tasks < 2) {
+        multiply_rows(product);
+        return;
+    }
+#pragma omp taskloop num_tasks(tasks)
+    for (int64_t task = 0; task < tasks; task++) {
+        struct panel_product part = *product;
+        part.rows = (struct range){first + task * rows / tasks, first + (task + 1) * rows / tasks};
+        multiply_rows(&part);
     }
 }
 

@@ -5,6 +5,11 @@
 
 ISA_DISPATCH(struct feedback_solver, feedback_solver)
 
+static int64_t count_panels(const struct matrix_problem *problem)
+{
+    return divide_up(problem->source.count, panel_width(problem->factor->triangle));
+}
+
 static void correct(const struct matrix_problem *problem, int64_t panel, float *weights, float *scratch)
 {
     struct panels map = problem->correction.map;
@@ -16,7 +21,8 @@ static void correct(const struct matrix_problem *problem, int64_t panel, float *
     }
     memcpy(scratch, weights, (size_t)count * sizeof *weights);
     panel_kernels_for(problem->source.isa)
-        ->multiply(&(struct panel_product){map, false, scratch, weights, {0, map.rows}, {0, map.rows}, 1});
+        ->multiply(&(struct panel_product){
+            map, false, scratch, weights, {0, map.rows}, {0, map.rows}, 1, threads_for_each(count_panels(problem))});
 }
 
 static bool solve_panel(const struct matrix_problem *problem, int64_t panel, struct workspace *workspace, uint8_t *out,
@@ -38,8 +44,12 @@ static bool solve_panel(const struct matrix_problem *problem, int64_t panel, str
     kernels->turn(rows, unit.count, columns, weights);
     if (problem->correction.map.count)
         correct(problem, panel, weights, scratch);
-    struct feedback_problem feedback = {problem->target, problem->factor, weights, unit.count,
-                                        out + type_bytes(problem->target->type, first * columns)};
+    struct feedback_problem feedback = {problem->target,
+                                        problem->factor,
+                                        weights,
+                                        unit.count,
+                                        out + type_bytes(problem->target->type, first * columns),
+                                        threads_for_each(count_panels(problem))};
     feedback_solver_for(unit.isa)->encode(&feedback, scratch);
     return true;
 }
@@ -50,7 +60,7 @@ bool solve_matrix(struct matrix_solver *solver, const struct matrix_problem *pro
         solver->threads = omp_get_max_threads();
         solver->workspaces = alloc_zeroed((size_t)solver->threads, sizeof *solver->workspaces);
     }
-    int64_t panels = divide_up(problem->source.count, panel_width(problem->factor->triangle));
+    int64_t panels = count_panels(problem);
     struct first_error failure = FIRST_ERROR(err);
 #pragma omp parallel for schedule(dynamic) num_threads(solver->threads)
     for (int64_t panel = 0; panel < panels; panel++) {

@@ -36,6 +36,7 @@ TEST(results_do_not_depend_on_threads_or_waves)
     expect_ok("ingot-perplexity -m q.gguf --reference $TINY -f $SAMPLE -c 128 --chunks 7 --json -t 1 >one && "
               "ingot-perplexity -m q.gguf --reference $TINY -f $SAMPLE -c 128 --chunks 7 --json -t 5 --memory 4M >five "
               "&& cmp one five");
+    expect_ok("ingot-perplexity -m q.gguf --reference $TINY -f $SAMPLE -c 128 --chunks 7 --json -t 40 | cmp one");
 }
 
 TEST(fewer_bits_diverge_more)

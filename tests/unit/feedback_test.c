@@ -238,6 +238,31 @@ TEST(the_knapsack_spends_where_it_pays_and_fills_its_budget)
     assert_int_equal(knapsack_fill(coarse, 2, 44, 46), 45);
 }
 
+TEST(threads_that_share_a_product_change_no_bit)
+{
+    enum { SIZE = 1280 };
+    struct buffer memory[2] = {0};
+    struct panels left, sides;
+    struct error err;
+    uint64_t seed = 8;
+    assert_true(panels_reserve(&left, &memory[0], isa_best(), SIZE, SIZE, &err));
+    assert_true(panels_reserve(&sides, &memory[1], isa_best(), SIZE, 3 * panel_width(left), &err));
+    for (int i = 0; i < SIZE * SIZE; i++)
+        left.data[i] = sides.data[i % (SIZE << left.shift)] = random_normal(&seed);
+
+    for (int side = 1; side <= 2; side++) {
+        struct panel_product product = {left,          true,      sides.data, panel_row(sides, side, 0),
+                                        {5, SIZE - 3}, {0, SIZE}, 1,          side == 1 ? 1 : 3};
+#pragma omp parallel num_threads(3)
+#pragma omp single
+        panel_kernels_for(isa_best())->multiply(&product);
+    }
+    assert_true(*panel_row(sides, 1, 5) != 0);
+    assert_memory_equal(panel_row(sides, 1, 0), panel_row(sides, 2, 0), sizeof(float) * SIZE << left.shift);
+    buffer_free(&memory[0]);
+    buffer_free(&memory[1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -247,6 +272,7 @@ int main(void)
         cmocka_unit_test(integer_grids_keep_their_levels_and_groups_on_every_instruction_set),
         cmocka_unit_test(one_token_or_silent_inputs_do_no_harm),
         cmocka_unit_test(drift_follows_a_signal_and_ignores_noise),
+        cmocka_unit_test(threads_that_share_a_product_change_no_bit),
         cmocka_unit_test(the_knapsack_spends_where_it_pays_and_fills_its_budget),
     };
     return cmocka_run_group_tests_name("feedback", tests, NULL, NULL);

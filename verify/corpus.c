@@ -48,6 +48,8 @@ bool corpus_cut(struct corpus *corpus, const struct corpus_options *options, str
 {
     struct tokenizer tokenizer = {0};
     struct token_list tokens = {0};
+    if (options->max_chunks && options->first_chunk >= 0)
+        tokens.enough = ((int64_t)options->first_chunk + MAX(options->max_chunks, 2)) * options->context;
     bool ok = tokenizer_open(&tokenizer, &model->meta, err) || fail_in(err, "%s", model->path);
     if (ok && options->parse_special)
         tokenizer_parse_special(&tokenizer, &model->meta);

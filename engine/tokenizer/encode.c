@@ -34,6 +34,11 @@ struct fragments {
     int64_t count;
 };
 
+static bool wants_more(const struct encoding *encoding)
+{
+    return !encoding->tokens->enough || encoding->tokens->count < encoding->tokens->enough;
+}
+
 static int32_t whole_word(struct encoding *encoding, struct span word)
 {
     if (!encoding->tokenizer->pretokenizer || !encoding->tokenizer->pretokenizer->ignore_merges)
@@ -70,13 +75,13 @@ static void encode_word(struct encoding *encoding, struct span word)
 /* Each split cuts the pieces that the one before it left: at both ends of every match. */
 static bool split(struct encoding *encoding, struct span text, int step, struct error *err)
 {
-    if (!text.size)
+    if (!text.size || !wants_more(encoding))
         return true;
     if (step == MAX_SPLITS || !encoding->tokenizer->splits[step].code) {
         encode_word(encoding, text);
         return true;
     }
-    for (size_t at = 0; at < text.size;) {
+    for (size_t at = 0; at < text.size && wants_more(encoding);) {
         struct span found;
         if (!regex_find(&encoding->tokenizer->splits[step], text, at, &found, err))
             return fail_in(err, "cannot split the text into words");
@@ -118,6 +123,8 @@ static void split_at_spaces(struct encoding *encoding, struct span text)
         bool space = byte >= 0xE0 && span_starts((struct span){text.data + at, text.size - at}, SPACE_MARK);
         if (space && !after_space) {
             encode_word(encoding, (struct span){text.data + start, at - start});
+            if (!wants_more(encoding))
+                return;
             start = at;
         }
         after_space = space;
@@ -182,7 +189,7 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct span text, struc
 
     struct encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
     bool ok = true;
-    for (int64_t i = 0; ok && i < fragments.count; i++)
+    for (int64_t i = 0; ok && i < fragments.count && wants_more(&encoding); i++)
         if (fragments.items[i].id != NO_TOKEN)
             APPEND(tokens->ids, tokens->count, fragments.items[i].id);
         else

@@ -12,6 +12,7 @@
 struct token_list {
     int32_t *ids;
     int64_t count;
+    int64_t enough; /* unless 0, encoding may stop at any word once there are this many */
 };
 
 struct merge {

@@ -26,10 +26,10 @@ static struct meta vocabulary(const char *model, const char *tokens)
     return meta;
 }
 
-static void expect_tokens(const struct meta *meta, const char *text, const char *expected)
+static void expect_first_tokens(const struct meta *meta, const char *text, int64_t enough, const char *expected)
 {
     struct tokenizer tokenizer = {0};
-    struct token_list tokens = {0};
+    struct token_list tokens = {.enough = enough};
     struct text found = {0};
     struct error err;
     assert_true(tokenizer_open(&tokenizer, meta, &err) && tokenizer_encode(&tokenizer, span_of(text), &tokens, &err));
@@ -43,6 +43,11 @@ static void expect_tokens(const struct meta *meta, const char *text, const char 
     tokenizer_close(&tokenizer);
 }
 
+static void expect_tokens(const struct meta *meta, const char *text, const char *expected)
+{
+    expect_first_tokens(meta, text, 0, expected);
+}
+
 TEST(byte_level_bpe)
 {
     struct meta meta = vocabulary("gpt2", "a|b|c|1|Ġ|ï|¿|½|aa|bc|ab|abc|Ġa|11|Ġ1|[x|[xy]");
@@ -51,6 +56,7 @@ TEST(byte_level_bpe)
     expect_tokens(&meta, "", "");
     expect_tokens(&meta, "abc", "a|bc");
     expect_tokens(&meta, "aaa a aaa", "aa|a|Ġa|Ġ|aa|a");
+    expect_first_tokens(&meta, "aaa a aaa[xy]", 3, "aa|a|Ġa");
     expect_tokens(&meta, "a[xy][xb", "a|[xy]|[x|b");
     expect_tokens(&meta, "a\xFFz", "a|ï|¿|½"); /* U+FFFD, and z has no token */
     expect_tokens(&meta, " 11111", "Ġ|11|11|1");
@@ -68,6 +74,7 @@ TEST(sentencepiece)
     struct meta meta = vocabulary("llama", "bc|ab|▁a|▁▁|a|b|c|▁|<0xC3>|<0xA9>|[x]");
     expect_tokens(&meta, "abc", "▁a|bc");
     expect_tokens(&meta, "ab  é", "▁|ab|▁▁|<0xC3>|<0xA9>");
+    expect_first_tokens(&meta, "abc a[x]", 1, "▁a|bc");
     expect_tokens(&meta, "[x]a", "[x]|▁a");
     meta_set(&meta, "tokenizer.ggml.add_space_prefix", META_BOOL, &(bool){false});
     expect_tokens(&meta, "a a", "a|▁a");

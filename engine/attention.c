@@ -50,7 +50,7 @@ static bool position_heads(struct pass *pass, enum role norm, int layer, struct 
     return true;
 }
 
-bool mix_by_attention(struct pass *pass, struct mixing *mixing, struct error *err)
+static bool mix_by_attention(struct pass *pass, struct mixing *mixing, struct error *err)
 {
     const struct hparams *hp = &pass->model->hp;
     int layer = mixing->layer;

@@ -52,7 +52,6 @@ struct mixing {
     struct matrix out;
 };
 
-bool mix_by_attention(struct pass *pass, struct mixing *mixing, struct error *err);
 bool mix_by_latent(struct pass *pass, struct mixing *mixing, struct error *err);
 bool mix_by_delta_rule(struct pass *pass, struct mixing *mixing, struct error *err);
 

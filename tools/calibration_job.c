@@ -1,11 +1,8 @@
 #include "tools/calibration_job.h"
 
-#include "converters/kt/kt.h"
 #include "tools/run_options.h"
 #include "verify/calibration_text.h"
-#include "verify/evaluate.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* A short text is cut finer, so that less of it is held out or left over. */
@@ -13,10 +10,8 @@
 #define CHUNKS_PER_HELD_OUT 16
 #define MOST_HELD_OUT 4
 
-/* Outputs that share a run of the original, unless --memory is given. It is a quarter of one output's work, so more
- * would save little. */
+/* Outputs that share a run of the original, unless --memory is given. More would save little. */
 #define USUALLY_AT_ONCE 4
-#define ORIGINAL_SHARE 0.25
 
 #define AT(field) offsetof(struct calibration_job, field)
 
@@ -45,8 +40,8 @@ bool calibration_check_usage(struct calibration_job *job, struct error *err)
     if (!job->text && (job->chunks != NOT_GIVEN || job->context != NOT_GIVEN || job->memory != NOT_GIVEN ||
                        job->parse_special || job->calibration.without_drift))
         return fail_usage(err, "--chunks, -c, --memory, --parse-special and --no-drift need --calibrate");
-    if (job->context != NOT_GIVEN && (job->context < MIN_CONTEXT || job->context > MAX_CONTEXT))
-        return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
+    if (job->context != NOT_GIVEN && !run_check_context(job->context, "-c", err))
+        return false;
     return job->chunks == NOT_GIVEN || job->chunks > 0 || fail_usage(err, "--chunks must be at least 1");
 }
 
@@ -96,33 +91,26 @@ static struct corpus take_chunks(const struct corpus *all, struct range from, in
     return taken;
 }
 
-static int64_t fitted_tokens(const struct calibration_job *job)
+int64_t calibration_tokens(const struct calibration_job *job)
 {
     return job->fitted.chunks * job->fitted.length;
 }
 
 static int64_t memory_per_output(const struct calibration_job *job)
 {
-    return job->needs.per_output.fixed + fitted_tokens(job) * job->needs.per_output.per_token;
+    return job->needs.per_output.fixed + calibration_tokens(job) * job->needs.per_output.per_token;
 }
 
-static int64_t estimated_memory(const struct calibration_job *job)
+int64_t calibration_peak_memory(const struct calibration_job *job)
 {
-    return calibration_memory(&job->needs, fitted_tokens(job)) +
+    return calibration_memory(&job->needs, calibration_tokens(job)) +
            (job->calibration.at_once - 1) * memory_per_output(job);
-}
-
-/* Two states, while one replaces the other. */
-static int64_t state_bytes(const struct calibration_job *job)
-{
-    int passes = job->calibration.at_once + !job->calibration.without_drift;
-    return 2 * passes * fitted_tokens(job) * job->needs.state_per_token;
 }
 
 /* The tokens come first, so that no output depends on the others. */
 static int count_at_once(const struct calibration_job *job)
 {
-    int64_t spare = job->memory - calibration_memory(&job->needs, fitted_tokens(job));
+    int64_t spare = job->memory - calibration_memory(&job->needs, calibration_tokens(job));
     int64_t room = job->memory == NOT_GIVEN ? USUALLY_AT_ONCE : 1 + spare / memory_per_output(job);
     return job->calibration.without_drift ? 1 : (int)MIN(room, job->outputs);
 }
@@ -158,96 +146,6 @@ struct corpus calibration_sample(const struct calibration_job *job, int64_t toke
         take_chunks(all, (struct range){0, all->chunks}, MIN(MAX(tokens / all->length, 1), all->chunks));
     sample.length = MIN(sample.length, tokens);
     return sample;
-}
-
-static bool estimate_time(struct calibration_job *job, enum isa isa, struct error *err)
-{
-    const struct calibration_needs *needs = &job->needs;
-    double speed, rounds = (double)divide_up(job->outputs, job->calibration.at_once);
-    double runs = job->calibration.without_drift ? 0.5 : ORIGINAL_SHARE * rounds + (1 - ORIGINAL_SHARE) * job->outputs;
-    if (!calibration_speed(isa, &speed, err))
-        return false;
-    job->seconds = (job->outputs * needs->fixed_work + runs * needs->token_work * (double)fitted_tokens(job) +
-                    (calibration_has_budget(job) ? needs->survey_work : 0)) /
-                   speed;
-    return true;
-}
-
-/* The result is read back from its files, as a runtime would read it. */
-static bool score_held_out(struct calibration_job *job, const struct session *session, const char *output,
-                           bool is_expert_folder, struct error *err)
-{
-    const char *source = session->words.words[0];
-    struct session quiet = *session;
-    quiet.reporter.note = NULL;
-    struct subject *subjects = alloc_zeroed(2, sizeof *subjects);
-    subjects[1].arithmetic = ARITHMETIC_RUNTIME;
-    struct evaluation evaluation = {subjects,
-                                    2,
-                                    true,
-                                    &job->held_out,
-                                    MIN(USUAL_WAVE_MEMORY, estimated_memory(job) / 2),
-                                    session->isa,
-                                    &quiet.reporter,
-                                    session->device};
-    bool ok = session_open_reference(&quiet, &subjects[0].model, source, session->adapter, err) &&
-              session_open_reference(&quiet, &subjects[1].model, is_expert_folder ? source : output,
-                                     is_expert_folder ? session->adapter : NULL, err) &&
-              (!is_expert_folder || kt_overlay(&subjects[1].model, output, err)) && evaluate(&evaluation, err);
-    if (ok)
-        job->summary = summarize(subjects[1].scores, subjects[0].scores, corpus_scored_count(&job->held_out));
-    for (int i = 0; i < 2; i++) {
-        free(subjects[i].scores);
-        model_close(&subjects[i].model);
-    }
-    free(subjects);
-    return ok || fail_in(err, "%s was written, but cannot be scored on the held-out text", output);
-}
-
-bool calibration_finish(struct calibration_job *job, const struct session *session, const char *output,
-                        bool is_expert_folder, bool dry_run, struct error *err)
-{
-    return !job || (dry_run ? job->seconds > 0 || estimate_time(job, session->isa, err)
-                            : score_held_out(job, session, output, is_expert_folder, err));
-}
-
-json_t *calibration_json(const struct calibration_job *job)
-{
-    if (!job)
-        return json_null();
-    const struct calibration *calibration = &job->calibration;
-    json_t *object = json_pack("{sI sI sI}", "tokens", (json_int_t)fitted_tokens(job), "context",
-                               (json_int_t)calibration->length, "estimated_memory", (json_int_t)estimated_memory(job));
-    json_object_update_new(object, !job->summary.tokens
-                                       ? json_pack("{sf}", "estimated_seconds", job->seconds)
-                                       : json_pack("{sI sf sf si si sI}", "held_out_tokens",
-                                                   (json_int_t)job->summary.tokens, "kld_mean", job->summary.kld.value,
-                                                   "kld_error", job->summary.kld.error, "experts", calibration->experts,
-                                                   "experts_reached", calibration->experts_reached,
-                                                   "fewest_expert_tokens", (json_int_t)calibration->fewest_tokens));
-    return object;
-}
-
-void print_calibration(const struct calibration_job *job, int64_t disk_bytes)
-{
-    if (!job)
-        return;
-    const struct calibration *calibration = &job->calibration;
-    if (!job->summary.tokens) {
-        printf("Would calibrate on %" PRId64
-               " tokens in about %.1f minutes, with %.0f MB of memory and %.0f MB of disk\n",
-               fitted_tokens(job), job->seconds / 60, 1e-6 * (double)estimated_memory(job),
-               1e-6 * (double)(disk_bytes + state_bytes(job)));
-        return;
-    }
-    printf("Calibrated on %" PRId64 " tokens; KL divergence on %" PRId64 " held-out tokens: %.5f +/- %.5f\n",
-           fitted_tokens(job), job->summary.tokens, job->summary.kld.value, job->summary.kld.error);
-    if (calibration->experts_reached < calibration->experts)
-        printf("The text reached %d of %d experts; the others were fitted to their layer's inputs\n",
-               calibration->experts_reached, calibration->experts);
-    else if (calibration->experts)
-        printf("The text reached all %d experts, each with at least %" PRId64 " tokens\n", calibration->experts,
-               calibration->fewest_tokens);
 }
 
 void calibration_free(struct calibration_job *job)

@@ -1,4 +1,4 @@
-/* ingot-quantize's calibration: its options, its text, and its report. */
+/* ingot-quantize's calibration: its options, and the tokens that it fits on. */
 #ifndef INGOT_TOOLS_CALIBRATION_JOB_H
 #define INGOT_TOOLS_CALIBRATION_JOB_H
 
@@ -50,14 +50,9 @@ bool calibration_prepare(struct calibration_job *job, const struct session *sess
 /* At most `tokens` of the tokens to fit on, from all over them. The caller frees the corpus. */
 struct corpus calibration_sample(const struct calibration_job *job, int64_t tokens);
 
-/* The functions below do nothing if `job` is NULL. */
-
-/* A dry run estimates the time. Any other scores `output`, a model or an expert folder, against the source. */
-bool calibration_finish(struct calibration_job *job, const struct session *session, const char *output,
-                        bool is_expert_folder, bool dry_run, struct error *err);
-
-json_t *calibration_json(const struct calibration_job *job);
-void print_calibration(const struct calibration_job *job, int64_t disk_bytes);
+/* Of a prepared job: the tokens to fit on, and an estimate in bytes. */
+int64_t calibration_tokens(const struct calibration_job *job);
+int64_t calibration_peak_memory(const struct calibration_job *job);
 
 void calibration_free(struct calibration_job *job);
 

@@ -2,6 +2,7 @@
 #include "tools/write_job.h"
 
 #include "quant/folder_plan.h"
+#include "tools/calibration_report.h"
 #include "tools/fold_job.h"
 #include "tools/resume.h"
 

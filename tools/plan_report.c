@@ -1,6 +1,8 @@
 /* A plan as text or JSON. */
 #include "tools/write_job.h"
 
+#include "tools/calibration_report.h"
+
 #include <stdio.h>
 
 struct totals {

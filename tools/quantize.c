@@ -65,9 +65,8 @@ static bool write_output(const struct session *session, struct quantize_values *
                          const struct importance *importance, const char *out, struct error *err)
 {
     const struct recipe *recipe = &values->recipe;
-    const struct corpus *fitted = &values->calibration.fitted;
     treatment_record(&model->meta,
-                     (struct treatment){values->write.fold_scales, (int)(fitted->chunks * fitted->length)});
+                     (struct treatment){values->write.fold_scales, (int)calibration_tokens(&values->calibration)});
     if (recipe->for_kt && !kt_prepare_gguf(model, values->folder.pools, &session->reporter, err))
         return fail_in(err, "%s", model->path);
     if (values->listed_count)

@@ -22,10 +22,16 @@ const struct option run_options[] = {
 };
 /* clang-format on */
 
+bool run_check_context(int context, const char *name, struct error *err)
+{
+    return (context >= MIN_CONTEXT && context <= MAX_CONTEXT) ||
+           fail_usage(err, "%s must be from %d to %d", name, MIN_CONTEXT, MAX_CONTEXT);
+}
+
 bool run_check_usage(const struct run_values *values, struct error *err)
 {
-    if (values->context < MIN_CONTEXT || values->context > MAX_CONTEXT)
-        return fail_usage(err, "-c must be from %d to %d", MIN_CONTEXT, MAX_CONTEXT);
+    if (!run_check_context(values->context, "-c", err))
+        return false;
     if (values->chunks == 0 || values->chunks < -1)
         return fail_usage(err, "--chunks must be at least 1, or -1 for all");
     if (!choices_have("f32|f16", span_of(values->key_cache)) || !choices_have("f32|f16", span_of(values->value_cache)))

@@ -15,6 +15,9 @@ struct run_values {
 
 extern const struct option run_options[];
 
+/* The error calls the context by `name`. */
+bool run_check_context(int context, const char *name, struct error *err);
+
 bool run_check_usage(const struct run_values *values, struct error *err);
 
 #endif

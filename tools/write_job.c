@@ -3,6 +3,7 @@
 #include "converters/gguf/edit.h"
 #include "converters/gguf/layers.h"
 #include "converters/gguf/narrow.h"
+#include "tools/calibration_report.h"
 #include "tools/fold_job.h"
 #include "tools/resume.h"
 

@@ -16,7 +16,8 @@ struct estimate moments_mean(struct moments moments)
     return (struct estimate){mean, sqrt(fmax(moments.squares / count - mean * mean, 0) / fmax(count - 1, 1))};
 }
 
-struct estimate perplexity_from(struct estimate nll)
+/* From the mean negative log-likelihood. */
+static struct estimate perplexity_from(struct estimate nll)
 {
     return (struct estimate){exp(nll.value), exp(nll.value) * nll.error};
 }

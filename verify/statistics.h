@@ -17,14 +17,11 @@ struct estimate {
 void moments_add(struct moments *moments, double value);
 struct estimate moments_mean(struct moments moments);
 
-/* From the mean negative log-likelihood. */
-struct estimate perplexity_from(struct estimate nll);
-
 /* Sorts the values. */
 double quantile_of(double *values, int64_t count, double fraction);
 
 /* llama-perplexity's, from the largest down. */
-enum { QUANTILE_COUNT = 13 };
+enum { QUANTILE_99 = 2, QUANTILE_COUNT = 13 };
 extern const struct quantile {
     double fraction;
     const char *label, *key;

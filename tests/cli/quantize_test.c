@@ -199,6 +199,15 @@ TEST(an_expert_that_calibration_never_reached_falls_back_alone)
     assert_int_equal(changed_experts("--imatrix i.dat --exclude-weights ffn_up"), 0);
 }
 
+TEST(a_layer_keeps_its_importance_when_an_earlier_one_is_pruned)
+{
+    expect_ok("ingot-imatrix -m $TINY -f $SAMPLE --chunks 2 -o i.gguf && "
+              "ingot-quantize --pure --imatrix i.gguf $TINY whole.gguf Q4_0 && "
+              "ingot-quantize --pure --imatrix i.gguf --prune-layers 0 $TINY pruned.gguf Q4_0");
+    expect_ok("ingot-inspect --digests whole.gguf | sed -n 's/ blk.1./ /p' >kept && grep -q exps kept && "
+              "ingot-inspect --digests pruned.gguf | sed -n 's/ blk.0./ /p' | cmp - kept");
+}
+
 static void expect_imatrix_refused(const char *message)
 {
     expect_refusal(message, "ingot-quantize --imatrix i.gguf m out.gguf Q4_0");
@@ -231,6 +240,7 @@ int main(void)
         scratch_test(quantizing_twice_must_be_asked_for),
         scratch_test(splitting_and_pruning_while_quantizing),
         scratch_test(an_expert_that_calibration_never_reached_falls_back_alone),
+        scratch_test(a_layer_keeps_its_importance_when_an_earlier_one_is_pruned),
         scratch_test(a_bad_importance_matrix_is_refused),
     };
     return cmocka_run_group_tests_name("quantize", tests, NULL, NULL);

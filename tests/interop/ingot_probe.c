@@ -5,9 +5,9 @@
  *                                 codes and the F16 scales in the layout of a folder type
  *     ingot_probe values FOLDER   each (i32 rows, columns, matrices; name) to the F32 values of that module of
  *                                 FOLDER/model.safetensors, which FOLDER/quantize_config.json may describe
- *     ingot_probe experts MODEL   given records of a folder name or none, then (i32 expert, f32 weight) choices, then
- * F32 inputs: the F32 output of layer 1's routed experts ingot_probe isas            the instruction sets that this CPU
- * runs
+ *     ingot_probe experts MODEL   given records of a folder name or none, then (i32 expert, f32 weight) choices,
+ *                                 then F32 inputs: the F32 output of layer 1's routed experts
+ *     ingot_probe isas            the instruction sets that this CPU runs
  *
  * A last argument forces an instruction set. */
 #include "tests/interop/probe_io.h"

@@ -63,16 +63,15 @@ bool ingot_quantize(struct ingot *ingot, const struct ingot_quantization *job)
 static struct ingot_scores scores_of(const struct scoring *scoring)
 {
     struct summary summary = scoring_summary(scoring, scoring->candidates);
-    struct ingot_scores scores = {summary.ppl.value,
-                                  summary.ppl.error,
-                                  summary.reference_ppl.value,
-                                  summary.kld.value,
-                                  .same_top = summary.same_top.value,
-                                  .tokens_scored = summary.tokens};
-    for (int i = 0; i < QUANTILE_COUNT; i++)
-        if (quantiles[i].fraction == 0.99)
-            scores.kld_p99 = summary.kld_at[i];
-    return scores;
+    return (struct ingot_scores){
+        .ppl = summary.ppl.value,
+        .ppl_error = summary.ppl.error,
+        .reference_ppl = summary.reference_ppl.value,
+        .kld_mean = summary.kld.value,
+        .kld_p99 = summary.kld_at[QUANTILE_99],
+        .same_top = summary.same_top.value,
+        .tokens_scored = summary.tokens,
+    };
 }
 
 bool ingot_evaluate(struct ingot *ingot, const struct ingot_evaluation *job, struct ingot_scores *scores)
@@ -80,8 +79,10 @@ bool ingot_evaluate(struct ingot *ingot, const struct ingot_evaluation *job, str
     struct error *err = &ingot->err;
     if (!job->model || !job->text)
         return fail(err, "an evaluation needs a model and a text");
-    if (job->chunks < 0 || (job->context && (job->context < MIN_CONTEXT || job->context > MAX_CONTEXT)))
-        return fail(err, "the context must be from %d to %d, and the chunks not negative", MIN_CONTEXT, MAX_CONTEXT);
+    if (job->chunks < 0)
+        return fail(err, "the chunks must not be negative");
+    if (job->context && !run_check_context(job->context, "the context", err))
+        return false;
     struct scoring_values values = {
         .models = {(const char *[]){job->model}, 1},
         .reference = job->reference,

@@ -17,7 +17,9 @@ $(BUILD)/bash/%: $(BUILD)/bin/%
 	@mkdir -p $(@D)
 	$< --describe bash >$@
 
-install: all $(PAGES) $(COMPLETIONS)
+install deb: all $(PAGES) $(COMPLETIONS)
+
+install:
 	install -D -t "$(ROOT)/bin" $(TOOLS)
 	install -D -m 644 -t "$(ROOT)/lib" $(PUBLIC_LIBRARY) $(if $(NVCC),$(CUDA_MODULE))
 	ln -sf $(SONAME) "$(ROOT)/lib/libingot.so"
@@ -37,7 +39,7 @@ uninstall:
 # The CUDA module's libraries are not required. dpkg-shlibdeps wants a debian/control, even an empty one, and may also
 # come upon the compiler's own libgomp, which belongs to no package.
 STAGE := $(BUILD)/deb
-deb: all $(PAGES) $(COMPLETIONS)
+deb:
 	rm -rf $(STAGE) && install -D /dev/null $(STAGE)/debian/control
 	$(MAKE) install DESTDIR=$(abspath $(STAGE))/debian/ingot PREFIX=/usr
 	cd $(STAGE)/debian/ingot && install -d DEBIAN && echo 'activate-noawait ldconfig' >DEBIAN/triggers && \

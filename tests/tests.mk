@@ -102,7 +102,14 @@ acceptance: deb $(PROBES) $(if $(LLAMA_CPP),$(BUILD)/tests/native_probe) $(LLM_C
             $(FUZZER) $(FAULTS) $(BUILD)/tests/cli/resume_test
 	$(WITH_TOOLS) INGOT_LLAMA_CPP=$(LLAMA_CPP) $(PYTHON) -m pytest -s tests/acceptance $(ARGS)
 
-bench: $(TOOLS) $(BUILD)/tests/ingot_probe $(LLM_COMPRESSOR)/installed
+$(BUILD)/tests/many_cores.so: tests/bench/many_cores.c | compiler
+	@mkdir -p $(@D)
+	$(CC) -std=gnu23 -D_GNU_SOURCE -Wall -Wextra -O1 -fopenmp -shared -fPIC -o $@ $<
+$(BUILD)/tests/ceiling: tests/bench/ceiling.c | compiler
+	@mkdir -p $(@D)
+	$(CC) -std=gnu23 $(WARNINGS) -O2 -march=native -fopenmp -o $@ $<
+
+bench: $(TOOLS) $(addprefix $(BUILD)/tests/,ingot_probe many_cores.so ceiling) $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)
 
 GPU_PROGRAMS := $(filter $(BUILD)/tests/gpu/%,$(TESTS)) $(BUILD)/tests/gpu/bench

@@ -52,8 +52,10 @@ static void progress(void *context, int64_t done, int64_t total, const char *uni
     int left = (int)((double)(total - done) / rate);
     if (console->is_terminal)
         fprintf(stderr, "\r\033[K[%-*.*s] ", BAR_WIDTH, (int)(share * BAR_WIDTH), "########################");
-    fprintf(stderr, "%3.0f%%  %.0f%s %s/s  %d:%02d left%s", 100 * share, rate < 1e6 ? rate : rate / 1e6,
-            rate < 1e6 ? "" : " M", unit, left / 60, left % 60, console->is_terminal ? "" : "\n");
+    double shown = rate < 1e6 ? rate : rate / 1e6;
+    int decimals = shown < 0.1 ? 4 : shown < 10 ? 2 : 0;
+    fprintf(stderr, "%3.0f%%  %.*f%s %s/s  %d:%02d left%s", 100 * share, decimals, shown, rate < 1e6 ? "" : " M", unit,
+            left / 60, left % 60, console->is_terminal ? "" : "\n");
     console->bar_shown = console->is_terminal;
 }
 

@@ -45,14 +45,16 @@ static json_t *digest_ranges(struct range_digest *ranges, int count, enum digest
                              const struct reporter *reporter, struct error *err)
 {
     struct first_error failure = FIRST_ERROR(err);
+    const char *unit = kind == DIGEST_OF_FILES ? "files" : "tensors";
     int done = 0;
+    report_progress(reporter, done, count, unit);
 #pragma omp parallel for schedule(dynamic)
     for (int i = 0; i < count; i++) {
         struct error cause;
         if (!first_error_before(&failure, i) && !digest_range(&ranges[i], kind, &cause))
             first_error_report(&failure, i, &cause);
 #pragma omp critical
-        report_progress(reporter, ++done, count, kind == DIGEST_OF_FILES ? "files" : "tensors");
+        report_progress(reporter, ++done, count, unit);
     }
     json_t *digests = first_error_none(&failure) ? json_object() : NULL;
     for (int i = 0; digests && i < count; i++) {

@@ -147,6 +147,7 @@ static bool choose_fold(const struct folding *folding, struct fold *fold, enum i
 bool folding_choose(struct folding *folding, enum isa isa, const struct reporter *reporter, struct error *err)
 {
     struct first_error failure = FIRST_ERROR(err);
+    report_progress(reporter, 0, folding->count, "folds");
 #pragma omp parallel for schedule(dynamic)
     for (int i = 0; i < folding->count; i++) {
         struct error cause;

@@ -27,6 +27,11 @@ TEST(every_kind_of_file_validates)
         expect(0, files[i][1], "ingot-inspect --validate %s", files[i][0]);
 }
 
+TEST(quick_digests_show_no_progress)
+{
+    expect_ok("ingot-inspect --sha256 $TINY 2>log && ingot-inspect --digests $TINY 2>>log && test ! -s log");
+}
+
 TEST(validation_names_the_fault)
 {
     struct fixture fixture = fixture_new(MIXTRAL);
@@ -109,6 +114,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(every_kind_of_file_validates),
+        scratch_test(quick_digests_show_no_progress),
         scratch_test(validation_names_the_fault),
         scratch_test(tensor_digests_survive_a_split_and_locate_damage),
         scratch_test(file_lists_interchange_with_sha256sum),

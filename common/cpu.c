@@ -26,7 +26,7 @@ enum isa isa_best(void)
 #endif
 }
 
-bool isa_supported(enum isa isa)
+static bool isa_supported(enum isa isa)
 {
     return isa <= isa_best();
 }

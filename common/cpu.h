@@ -25,7 +25,6 @@
 enum isa { ISAS(ISA_ENUMERATOR) ISA_COUNT };
 
 const char *isa_name(enum isa isa);
-bool isa_supported(enum isa isa);
 enum isa isa_best(void);
 
 /* Fails for an unknown name and for a set that this CPU lacks. */

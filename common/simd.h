@@ -4,7 +4,7 @@
  *
  *   v_fma(a, b, c)        a * b + c, rounded once
  *   v_min, v_max(a, b)    a < b ? a : b and a > b ? a : b, so b if either is NaN
- *   v_min_unsigned        of 32-bit integers
+ *   v_min_signed          of 32-bit integers; likewise v_min_unsigned
  *   v_if_less(a, b, x, y) a < b ? x : y
  *   v_round, v_sqrt       round is to nearest, ties to even, for magnitudes below 2^22
  *   v_lookup(table, i)    table[i] of 16 floats; v_lookup8 when every i is below 8
@@ -96,6 +96,12 @@ INLINE vfloat v_abs(vfloat v)
 INLINE vfloat v_clamp(vfloat v, float low, float high)
 {
     return v_min(v_max(v, v_all(low)), v_all(high));
+}
+
+/* The same for a range that holds 0, by the integer units, which are less busy. NaN becomes one of the ends. */
+INLINE vfloat v_clamp_around_zero(vfloat v, float low, float high)
+{
+    return (vfloat)v_min_unsigned((vuint)v_min_signed((vint)v, (vint)v_all(high)), (vuint)v_all(low) | 1U << 31);
 }
 
 /* The first `count` floats, then `fill`. */

@@ -13,6 +13,8 @@ struct overshoots {
     float first, last;
 };
 
+#define MAX_STARTS 25
+
 struct search {
     /* A symmetric grid puts the largest weight at its low end (`main`) or at its high end (`flipped`). An affine grid
      * tries every pair of `main` overshoots, one for each end. Coarse steps are counted up from `main.first`. */

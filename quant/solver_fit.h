@@ -57,7 +57,8 @@ INLINE vint table_code(const struct grid *grid, vfloat t)
 
 INLINE vfloat nearest_level(const struct grid *grid, enum grid_kind kind, vfloat t)
 {
-    return kind == TABLE ? v_lookup(grid->levels, table_index(grid, t)) : v_round(v_clamp(t, grid->low, grid->high));
+    return kind == TABLE ? v_lookup(grid->levels, table_index(grid, t))
+                         : v_round(v_clamp_around_zero(t, grid->low, grid->high));
 }
 
 /* `centred` is room for the group, used only on an affine grid. */
@@ -124,12 +125,25 @@ INLINE void keep_better(struct fit *best, struct fit other)
     best->error = v_min(other.error, best->error);
 }
 
-/* Rounds as a starting point says, then regresses the weights on the levels they got. */
-INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step,
-                           vfloat offset)
+/* A point that a search starts from, and the errors of rounding as it says. */
+struct start {
+    vfloat step, inverse, centre;
+    struct residuals sum;
+};
+
+INLINE void set_start(struct start *start, const struct group *group, vfloat step, vfloat offset)
 {
-    vfloat inverse = reciprocal(step), centre = (group->mean + offset) * inverse;
-    struct residuals sum = round_group(grid, kind, group, inverse, centre);
+    start->step = step;
+    start->inverse = reciprocal(step);
+    start->centre = (group->mean + offset) * start->inverse;
+}
+
+/* Regresses the weights on the levels they got. */
+INLINE struct fit fit_from(const struct grid *grid, enum grid_kind kind, const struct group *group,
+                           const struct start *start)
+{
+    vfloat step = start->step, inverse = start->inverse, centre = start->centre;
+    struct residuals sum = start->sum;
 
     /* Variances and covariance, in steps, of the targets t, the errors e and the levels t - e. */
     vfloat mean_error = kind == AFFINE ? sum.we / group->total : v_all(0);
@@ -162,7 +176,26 @@ INLINE float overshoot(struct overshoots range, int i)
                            : range.first;
 }
 
-INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const struct group *group, struct fit *best)
+/* Each stage is a loop of its own, so that the divisions of one start do not wait for those of another. */
+INLINE void try_starts(const struct grid *grid, enum grid_kind kind, const struct group *group, struct start *starts,
+                       int count, struct fit *best)
+{
+    for (int i = 0; i < count; i++)
+        starts[i].sum = round_group(grid, kind, group, starts[i].inverse, starts[i].centre);
+    for (int i = 0; i < count; i++)
+        keep_better(best, fit_from(grid, kind, group, &starts[i]));
+}
+
+INLINE void try_one(const struct grid *grid, enum grid_kind kind, const struct group *group, vfloat step, vfloat offset,
+                    struct fit *best)
+{
+    struct start start;
+    set_start(&start, group, step, offset);
+    try_starts(grid, kind, group, &start, 1, best);
+}
+
+INLINE int symmetric_starts(const struct grid *grid, enum grid_kind kind, const struct group *group,
+                            struct start *starts)
 {
     const struct search *search = &grid->search;
     vfloat peak = larger_magnitude(group->least, group->greatest);
@@ -171,8 +204,9 @@ INLINE void try_symmetric(const struct grid *grid, enum grid_kind kind, const st
         float level = i < search->main.count
                           ? grid->low - spacing * overshoot(search->main, i)
                           : grid->high + spacing * overshoot(search->flipped, i - search->main.count);
-        keep_better(best, fit_from(grid, kind, group, peak * (1 / level), v_all(0)));
+        set_start(&starts[i], group, peak * (1 / level), v_all(0));
     }
+    return search->main.count + search->flipped.count;
 }
 
 /* The least positive step that leaves no weight more than `past` steps beyond the grid. */
@@ -181,14 +215,14 @@ INLINE vfloat covering_step(const struct grid *grid, const struct group *group, 
     return v_max(group->least / (grid->low - past), group->greatest / (grid->high + past));
 }
 
-INLINE void try_positive(const struct grid *grid, const struct group *group, struct fit *best)
+INLINE int positive_starts(const struct grid *grid, const struct group *group, struct start *starts)
 {
     for (int i = 0; i < grid->search.main.count; i++)
-        keep_better(best, fit_from(grid, SYMMETRIC, group, covering_step(grid, group, overshoot(grid->search.main, i)),
-                                   v_all(0)));
+        set_start(&starts[i], group, covering_step(grid, group, overshoot(grid->search.main, i)), v_all(0));
+    return grid->search.main.count;
 }
 
-INLINE void try_affine(const struct grid *grid, const struct group *group, struct fit *best)
+INLINE int affine_starts(const struct grid *grid, const struct group *group, struct start *starts)
 {
     struct overshoots range = grid->search.main;
     vfloat least = grid->groups > 1 ? v_min(group->least, v_all(0)) : group->least;
@@ -196,22 +230,23 @@ INLINE void try_affine(const struct grid *grid, const struct group *group, struc
         for (int j = 0; j < range.count; j++) {
             float below = overshoot(range, i), above = overshoot(range, j);
             vfloat step = (group->greatest - least) * (1 / (grid->high + below + above));
-            keep_better(best, fit_from(grid, AFFINE, group, step, -v_fma(step, v_all(below), least)));
+            set_start(starts++, group, step, -v_fma(step, v_all(below), least));
         }
+    return range.count * range.count;
 }
 
 /* The best step and offset as real numbers. */
 INLINE struct fit fit_group(const struct grid *grid, enum grid_kind kind, const struct group *group)
 {
     struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
-    if (kind == AFFINE)
-        try_affine(grid, group, &best);
-    else if (kind == SYMMETRIC && grid->positive_steps)
-        try_positive(grid, group, &best);
-    else
-        try_symmetric(grid, kind, group, &best);
+    struct start starts[MAX_STARTS];
+    int count = kind == AFFINE                              ? affine_starts(grid, group, starts)
+                : kind == SYMMETRIC && grid->positive_steps ? positive_starts(grid, group, starts)
+                                                            : symmetric_starts(grid, kind, group, starts);
+    assert(count <= MAX_STARTS);
+    try_starts(grid, kind, group, starts, count, &best);
     for (int i = 0; i < grid->search.refits; i++)
-        keep_better(&best, fit_from(grid, kind, group, best.step, best.offset));
+        try_one(grid, kind, group, best.step, best.offset, &best);
     return best;
 }
 
@@ -246,12 +281,12 @@ INLINE vfloat fit_row(const struct grid *grid, const struct group *group)
 
     struct fit best = {v_all(INFINITY), v_all(0), v_all(0)};
     for (int i = 0; i < 5; i++, start *= ratio)
-        keep_better(&best, fit_from(grid, SYMMETRIC, group, start, v_all(0)));
+        try_one(grid, SYMMETRIC, group, start, v_all(0), &best);
     for (int i = 0; i < 2; i++) {
         vfloat centre = best.step;
         ratio = v_sqrt(ratio);
-        keep_better(&best, fit_from(grid, SYMMETRIC, group, centre * ratio, v_all(0)));
-        keep_better(&best, fit_from(grid, SYMMETRIC, group, centre / ratio, v_all(0)));
+        try_one(grid, SYMMETRIC, group, centre * ratio, v_all(0), &best);
+        try_one(grid, SYMMETRIC, group, centre / ratio, v_all(0), &best);
     }
     return v_if_less(best.step, v_all(NEGLIGIBLE), v_all(0), best.step);
 }

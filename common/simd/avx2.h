@@ -23,6 +23,11 @@ INLINE vfloat v_max(vfloat a, vfloat b)
     return _mm256_max_ps(a, b);
 }
 
+INLINE vint v_min_signed(vint a, vint b)
+{
+    return (vint)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
 INLINE vuint v_min_unsigned(vuint a, vuint b)
 {
     return (vuint)_mm256_min_epu32((__m256i)a, (__m256i)b);

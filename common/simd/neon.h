@@ -24,6 +24,11 @@ INLINE vfloat v_max(vfloat a, vfloat b)
     return v_if_less(b, a, a, b);
 }
 
+INLINE vint v_min_signed(vint a, vint b)
+{
+    return vminq_s32(a, b);
+}
+
 INLINE vuint v_min_unsigned(vuint a, vuint b)
 {
     return vminq_u32(a, b);

@@ -107,7 +107,7 @@ $(BUILD)/tests/many_cores.so: tests/bench/many_cores.c | compiler
 	$(CC) -std=gnu23 -D_GNU_SOURCE -Wall -Wextra -O1 -fopenmp -shared -fPIC -o $@ $<
 $(BUILD)/tests/ceiling: tests/bench/ceiling.c | compiler
 	@mkdir -p $(@D)
-	$(CC) -std=gnu23 $(WARNINGS) -O2 -march=native -fopenmp -o $@ $<
+	$(CC) -std=gnu23 $(WARNINGS) -O2 -march=native --param avoid-fma-max-bits=0 -fopenmp -o $@ $<
 
 bench: $(TOOLS) $(addprefix $(BUILD)/tests/,ingot_probe many_cores.so ceiling) $(LLM_COMPRESSOR)/installed
 	$(PYTHON) tests/bench/bench.py $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP)) $(if $(IK),--ik $(IK)) $(ARGS)

@@ -84,11 +84,11 @@ static void round_row(enum type type, const float *row, int64_t columns, void *r
         struct int8_shape shape = int8_shape_of(&type_traits[type]);
         int centre = int8_centre(&type_traits[type]);
         if (shape.group == 16)
-            round_int8((struct int8_shape){16, shape.span, .is_signed = shape.is_signed}, type_traits[type].rounding,
-                       centre, row, columns, rounded);
+            round_int8((struct int8_shape){16, shape.span, .dot = shape.dot}, type_traits[type].rounding, centre, row,
+                       columns, rounded);
         else
-            round_int8((struct int8_shape){32, shape.span, .is_signed = shape.is_signed}, type_traits[type].rounding,
-                       centre, row, columns, rounded);
+            round_int8((struct int8_shape){32, shape.span, .dot = shape.dot}, type_traits[type].rounding, centre, row,
+                       columns, rounded);
     } else if (uses_pairs(type, columns)) {
         CODEC.narrow(type, row, columns, rounded);
     } else {
@@ -185,13 +185,15 @@ static void pack_int8_lanes(const struct block_product *product, int64_t row, in
     for (int64_t i = 0; traits->affine && i < groups * INT8_VECTORS; i += INT8_VECTORS)
         offsets[i] = v_fma(steps[i], v_all((float)int8_centre(traits)), -offsets[i]);
 
-    bool to_signed = int8_shape_of(traits).is_signed;
-    uint32_t rebias = (uint8_t)(128 - int8_centre(traits)) * 0x01010101U;
-    for (int64_t i = 0; (traits->levels || to_signed) && i < count / 4 * INT8_VECTORS; i += INT8_VECTORS) {
-        vuint levels = traits->levels ? (vuint)v_lookup_bytes(traits->levels, (vint)codes[i])
-                                      : ((vuint)codes[i] + rebias) ^ 0x80808080U;
-        codes[i] = (vfloat)(to_signed ? levels : levels ^ 0x80808080U);
-    }
+    bool to_signed = int8_shape_of(traits).dot == DOT_SIGNED;
+    int centre = int8_centre(traits);
+    int8_t table[16];
+    for (int i = 0; traits->levels && i < 16; i++)
+        table[i] = (int8_t)(traits->levels[i] + (to_signed ? 0 : centre));
+    uint32_t rebias = (uint8_t)(128 - centre) * 0x01010101U;
+    for (int64_t i = 0; (traits->levels || to_signed) && i < count / 4 * INT8_VECTORS; i += INT8_VECTORS)
+        codes[i] = traits->levels ? (vfloat)v_lookup_bytes(table, (vint)codes[i])
+                                  : (vfloat)(((vuint)codes[i] + rebias) ^ 0x80808080U);
 }
 
 static void pack_int8(const struct block_product *product, int64_t column, int64_t count, union scratch *scratch)
@@ -223,12 +225,14 @@ INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_produ
     }
 }
 
-#ifdef SIMD_NARROW_DOT
-#define SIGNED_SHAPES(X) X(32, 32, false, true) X(16, 32, false, true) X(32, 256, false, true) X(16, 256, false, true)
-#else
-#define SIGNED_SHAPES(X)
-#endif
 /* clang-format off */
+#ifdef SIMD_NARROW_DOT
+#define LARGE_LEVEL_SHAPES(X)                                      \
+    X(32, 256, false, DOT_WIDENED) X(16, 256, false, DOT_WIDENED) \
+    X(32, 32, false, DOT_SIGNED) X(32, 256, false, DOT_SIGNED)
+#else
+#define LARGE_LEVEL_SHAPES(X)
+#endif
 #define INT8_SHAPES(X, w)                                      \
     X(32, 32, false, w) X(32, 32, true, w) X(16, 32, false, w) \
     X(32, 256, false, w) X(32, 256, true, w) X(16, 256, false, w) X(16, 256, true, w)
@@ -236,16 +240,16 @@ INLINE void multiply_int8_slab(struct int8_shape shape, const struct block_produ
 
 static void multiply_int8(const struct block_product *product, union scratch *scratch)
 {
-#define IF_SHAPE(g, s, a, w)                                                                      \
-    if (shape.group == (g) && shape.span == (s) && shape.affine == (a) && shape.is_signed == (w)) \
-        multiply_int8_slab((struct int8_shape){g, s, a, w}, product, column, count, scratch);     \
+#define IF_SHAPE(g, s, a, w)                                                                  \
+    if (shape.group == (g) && shape.span == (s) && shape.affine == (a) && shape.dot == (w))   \
+        multiply_int8_slab((struct int8_shape){g, s, a, w}, product, column, count, scratch); \
     else
 
     struct int8_shape shape = int8_shape_of(&type_traits[product->type]);
     for (int64_t column = 0; column < product->columns; column += INT8_DEPTH) {
         int64_t count = MIN(INT8_DEPTH, product->columns - column);
         pack_int8(product, column, count, scratch);
-        INT8_SHAPES(IF_SHAPE, INT8_ALL_SIGNED) SIGNED_SHAPES(IF_SHAPE) assert(!"no kernel has this shape");
+        INT8_SHAPES(IF_SHAPE, INT8_USUAL_DOT) LARGE_LEVEL_SHAPES(IF_SHAPE) assert(!"no kernel has this shape");
     }
 }
 

@@ -9,6 +9,8 @@
 #include "common/simd.h"
 #include "formats/layout/types.h"
 
+#include <stdlib.h>
+
 #define INT8_VECTORS 2
 #define INT8_PANEL (INT8_VECTORS * LANES)
 #define INT8_INPUTS (SIMD_REGISTERS == 32 ? 6 : 4)
@@ -21,31 +23,44 @@ struct int8_inputs {
     float sum[2]; /* of the values */
 };
 
+enum int8_dot {
+    DOT_UNSIGNED,
+    DOT_WIDENED, /* likewise, where a group's sum may not fit the hardware's 16 bits */
+    DOT_SIGNED,  /* the panel holds the levels themselves, and sums start from 0 */
+};
+
 /* The properties that the kernel is specialised on. */
 struct int8_shape {
     int group;
     int span; /* inputs that share a scale */
     bool affine;
-    bool is_signed; /* the panel holds the levels themselves, and sums start from 0 */
+    enum int8_dot dot;
 };
 
 #ifdef SIMD_SIGNED_DOT
-#define INT8_ALL_SIGNED true
+#define INT8_USUAL_DOT DOT_SIGNED
 #else
-#define INT8_ALL_SIGNED false
+#define INT8_USUAL_DOT DOT_UNSIGNED
 #endif
 
+/* What makes every level unsigned. */
 INLINE int int8_centre(const struct type_traits *traits)
 {
-    return traits->levels ? 128 : traits->affine ? 1 << (traits->bits - 1) : traits->zero;
+    int centre = traits->affine ? 1 << (traits->bits - 1) : traits->zero;
+    for (int i = 0; traits->levels && i < 16; i++)
+        centre = MAX(centre, abs(traits->levels[i]));
+    return centre;
 }
 
 INLINE struct int8_shape int8_shape_of(const struct type_traits *traits)
 {
     struct int8_shape shape = {traits->group, traits->rounding == ROUND_INT8_PER_256 ? 256 : 32, traits->affine,
-                               INT8_ALL_SIGNED};
+                               INT8_USUAL_DOT};
 #ifdef SIMD_NARROW_DOT
-    shape.is_signed = int8_centre(traits) * 127 * (traits->group / 2) > INT16_MAX;
+    int product = int8_centre(traits) * 127;
+    shape.dot = product * (traits->group / 2) <= INT16_MAX ? DOT_UNSIGNED
+                : product * 4 <= INT16_MAX                 ? DOT_WIDENED
+                                                           : DOT_SIGNED;
 #endif
     return shape;
 }
@@ -55,44 +70,39 @@ struct int8_panel {
     const vfloat *codes, *steps, *offsets;
 };
 
-#ifdef SIMD_NARROW_DOT
-/* Sums are kept in 16-bit halves, which may wrap on the way since the centred total fits. Where it would not, the
- * panel holds signed levels, and products are widened at once. */
 INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int centre)
 {
     int halves[2] = {0};
     for (int i = 0; i < shape.group; i += 4)
         for (int half = 0; half < 2; half++)
             halves[half] += values[i + 2 * half] + values[i + 2 * half + 1];
-    return shape.is_signed
-               ? 0
-               : (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
+#ifdef SIMD_NARROW_DOT
+    if (shape.dot == DOT_UNSIGNED)
+        return (int32_t)((uint16_t)(-centre * halves[0]) | (uint32_t)(uint16_t)(-centre * halves[1]) << 16);
+#endif
+    return shape.dot == DOT_SIGNED ? 0 : -centre * (halves[0] + halves[1]);
 }
 
-INLINE vint int8_step(vint sum, vint codes, vint values, bool is_signed)
+#ifdef SIMD_NARROW_DOT
+/* Sums are kept in 16-bit halves, which may wrap on the way since the centred total fits. Where it would not, products
+ * are widened at once; and where even two of them would overflow, the levels stay signed. */
+INLINE vint int8_step(vint sum, vint codes, vint values, enum int8_dot dot)
 {
-    return is_signed ? v_add_widened(sum, v_dot2_signed(codes, values)) : v_add_halves(sum, v_dot2(codes, values));
+    vint halves = dot == DOT_SIGNED ? v_dot2_signed(codes, values) : v_dot2(codes, values);
+    return dot == DOT_UNSIGNED ? v_add_halves(sum, halves) : v_add_widened(sum, halves);
 }
 
-INLINE vfloat int8_finish(vint sum, bool is_signed)
+INLINE vfloat int8_finish(vint sum, enum int8_dot dot)
 {
-    return v_float(is_signed ? sum : v_add_widened(v_all_int(0), sum));
+    return v_float(dot == DOT_UNSIGNED ? v_add_widened(v_all_int(0), sum) : sum);
 }
 #else
-INLINE int32_t int8_start(const int8_t *values, struct int8_shape shape, int centre)
-{
-    int sum = 0;
-    for (int i = 0; i < shape.group; i++)
-        sum += values[i];
-    return shape.is_signed ? 0 : -centre * sum;
-}
-
-INLINE vint int8_step(vint sum, vint codes, vint values, bool)
+INLINE vint int8_step(vint sum, vint codes, vint values, enum int8_dot)
 {
     return v_dot4(sum, codes, values);
 }
 
-INLINE vfloat int8_finish(vint sum, bool)
+INLINE vfloat int8_finish(vint sum, enum int8_dot)
 {
     return v_float(sum);
 }
@@ -117,7 +127,7 @@ INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel,
             vint values = v_all_bytes(inputs[t][block].values + 16 * half + 4 * word);
             UNROLL
             for (int v = 0; v < INT8_VECTORS; v++)
-                dots[t][v] = int8_step(dots[t][v], (vint)codes[v], values, shape.is_signed);
+                dots[t][v] = int8_step(dots[t][v], (vint)codes[v], values, shape.dot);
         }
     }
 
@@ -125,7 +135,7 @@ INLINE void tile_int8_group(struct int8_shape shape, struct int8_panel panel,
     for (int t = 0; t < INT8_INPUTS; t++) {
         UNROLL
         for (int v = 0; v < INT8_VECTORS; v++) {
-            vfloat dot = int8_finish(dots[t][v], shape.is_signed), step = panel.steps[group * INT8_VECTORS + v];
+            vfloat dot = int8_finish(dots[t][v], shape.dot), step = panel.steps[group * INT8_VECTORS + v];
             vfloat part = shape.span == 32 ? dot * step : v_fma(dot, step, sums[t][v]);
             if (shape.affine)
                 part = v_fma(panel.offsets[group * INT8_VECTORS + v], v_all(inputs[t][block].sum[half]), part);

@@ -7,15 +7,17 @@
 
 typedef float widest [[gnu::vector_size(__BIGGEST_ALIGNMENT__)]];
 
+/* So that the compiler knows no lane, and drops no chain. */
+static thread_local volatile widest kept;
+
 int main(void)
 {
     double start = omp_get_wtime();
 #pragma omp parallel
     {
-        [[maybe_unused]] volatile widest kept;
         widest sums[CHAINS], half = (widest){0} + 0.5F;
         for (int i = 0; i < CHAINS; i++)
-            sums[i] = half * (float)(start + i);
+            sums[i] = kept + (float)i;
         for (int round = 0; round < ROUNDS; round++)
 #pragma GCC unroll 12
             for (int i = 0; i < CHAINS; i++)

@@ -20,25 +20,11 @@ const struct lattice *lattice_of(enum type type)
     return lattices[type].codebook ? &lattices[type] : NULL;
 }
 
-void lattice_index_build(struct lattice_index *index, const struct lattice *lattice, int stride)
+void lattice_index_build(struct lattice_index *index, const struct lattice *lattice)
 {
-    int half_bits = lattice->length == RUN ? 8 : 6, filled = BRANCH_WIDTH;
-    for (int half = 0; half < 1 << half_bits; half++)
-        index->half_numbers[half] =
-            (uint8_t)(lattice->length == RUN ? half % 4 + half / 4 % 4 * 3 + half / 16 % 4 * 9 + half / 64 * 27 : half);
-
-    struct branch *branch = NULL;
-    index->branch_count = 0;
     for (int number = 0; number < lattice->size; number++) {
-        int second = index->half_numbers[lattice->codebook[number] >> half_bits];
-        int first = index->half_numbers[lattice->codebook[number] & ((1 << half_bits) - 1)];
-        index->entry_numbers[second][first] = (uint16_t)number;
-        if (filled == BRANCH_WIDTH || branch->second != second * stride) {
-            branch = &index->branches[index->branch_count++];
-            branch->second = (uint16_t)(second * stride);
-            filled = 0;
-        }
-        for (int i = filled++; i < BRANCH_WIDTH; i++)
-            branch->firsts[i] = (uint16_t)(first * stride);
+        unsigned entry = lattice->codebook[number];
+        index->numbers[half_number(lattice->length, entry, 1)][half_number(lattice->length, entry, 0)] =
+            (uint16_t)number;
     }
 }

@@ -28,27 +28,26 @@ struct lattice {
 const struct lattice *lattice_of(enum type type);
 
 #define MAX_HALVES 81
-#define MAX_BRANCHES (2048 / BRANCH_WIDTH + MAX_HALVES)
-#define BRANCH_WIDTH 4
 
-/* A run's cost is the sum of those of an entry's two halves, and there are few distinct halves. So every entry is tried
- * by one load and one minimum. Halves are numbered by their symbols as digits, the first weight's lowest. */
+/* An entry has two halves, of which there are few kinds. They are numbered by their symbols as digits, the first
+ * weight's lowest. */
+INLINE int half_number(int length, unsigned entry, int half)
+{
+    unsigned bits = length == RUN ? entry >> 8 * half & 255 : entry >> 6 * half & 63;
+    return (int)(length == RUN ? bits % 4 + bits / 4 % 4 * 3 + bits / 16 % 4 * 9 + bits / 64 * 27 : bits);
+}
+
+/* Each entry's place in its codebook, by its second and its first half. */
 struct lattice_index {
-    struct branch {
-        uint16_t second, firsts[BRANCH_WIDTH]; /* entries that share a second half, times the `stride` asked for */
-    } branches[MAX_BRANCHES];
-    int branch_count;
-    uint8_t half_numbers[256];
-    uint16_t entry_numbers[MAX_HALVES][MAX_HALVES]; /* [second][first] */
+    uint16_t numbers[MAX_HALVES][MAX_HALVES];
 };
 
 /* It takes a few microseconds. */
-void lattice_index_build(struct lattice_index *index, const struct lattice *lattice, int stride);
+void lattice_index_build(struct lattice_index *index, const struct lattice *lattice);
 
-static inline int lattice_entry_number(const struct lattice_index *index, int half_bits, unsigned entry)
+static inline int lattice_entry_number(const struct lattice_index *index, int length, unsigned entry)
 {
-    unsigned mask = (1U << half_bits) - 1;
-    return index->entry_numbers[index->half_numbers[entry >> half_bits & mask]][index->half_numbers[entry & mask]];
+    return index->numbers[half_number(length, entry, 1)][half_number(length, entry, 0)];
 }
 
 #endif

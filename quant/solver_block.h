@@ -129,7 +129,6 @@ INLINE void pack_rows(enum type type, const struct solution *solution, int count
 static void pack_lattice(enum type type, const struct lattice_grid *grid, const struct solution *solution, int64_t rows,
                          uint8_t *out, int64_t row_bytes)
 {
-    int half_bits = grid->lattice->length == RUN ? 8 : 6;
     uint16_t d[LANES];
     v_store_f16(d, solution->d[0][0]);
     for (int row = 0; row < rows; row++) {
@@ -139,7 +138,8 @@ static void pack_lattice(enum type type, const struct lattice_grid *grid, const 
         for (int i = 0; i < BLOCK_RUNS; i++) {
             uint32_t code = (uint32_t)solution->codes[i][row];
             for (int k = 0; k < RUN / grid->lattice->length; k++)
-                block.entries[i][k] = (uint16_t)lattice_entry_number(&grid->index, half_bits, code >> 12 * k);
+                block.entries[i][k] =
+                    (uint16_t)lattice_entry_number(&grid->index, grid->lattice->length, code >> 12 * k);
             block.signs[i] = (uint8_t)(code >> SIGNS_AT);
         }
         lattice_pack(type, &block, out + row * row_bytes);

@@ -4,6 +4,7 @@
 #ifndef INGOT_QUANT_SOLVER_LATTICE_H
 #define INGOT_QUANT_SOLVER_LATTICE_H
 
+#include "quant/lattice_search.h"
 #include "quant/solver_fit.h"
 
 #define SIGNS_AT 24
@@ -29,7 +30,7 @@ static void lattice_grid_open(struct lattice_grid *grid, const struct lattice *l
     grid->trials = lattice->trials;
     for (int i = 0; i < 8; i++)
         grid->levels[i] = lattice->magnitudes ? lattice->magnitudes[i % (lattice->length == RUN ? 4 : 8)] : 8 * (i - 1);
-    lattice_index_build(&grid->index, lattice, sizeof(vuint));
+    lattice_index_build(&grid->index, lattice);
 }
 
 INLINE int symbol_bits(int length)
@@ -50,25 +51,6 @@ INLINE void cross_costs(const vuint *low, const vuint *high, int count, vuint *s
         for (int j = 0; j < count; j++)
             sums[i * count + j] = high[i] + low[j];
     }
-}
-
-INLINE vuint cost_at(const vuint *halves, uint16_t offset)
-{
-    return *(const vuint *)((const char *)halves + offset);
-}
-
-static vuint cheapest_entry(const struct lattice_index *index, const vuint *firsts, const vuint *seconds)
-{
-    vuint best = ~(vuint){0};
-#pragma GCC unroll 2
-    for (const struct branch *branch = index->branches; branch < index->branches + index->branch_count; branch++) {
-        vuint least = cost_at(firsts, branch->firsts[0]);
-        UNROLL
-        for (int i = 1; i < BRANCH_WIDTH; i++)
-            least = v_min_unsigned(least, cost_at(firsts, branch->firsts[i]));
-        best = v_min_unsigned(best, least + cost_at(seconds, branch->second));
-    }
-    return best;
 }
 
 /* The symbols of the entry nearest to the levels `t`, of all in the codebook. */
@@ -104,7 +86,7 @@ INLINE vuint nearest_entry(const struct lattice_grid *grid, int length, const vf
         else
             cross_costs(costs[2 * half], costs[2 * half + 1], symbols, halves[half]);
     }
-    return cheapest_entry(&grid->index, halves[0], halves[1]) & ((1U << bits * length) - 1);
+    return ISA_SYMBOL(cheapest_entry)(grid->lattice, halves[0], halves[1]) & ((1U << bits * length) - 1);
 }
 
 /* Makes the levels `t` positive, and gives their signs. If those must be even, the cheapest one is wrong on purpose. */

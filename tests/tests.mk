@@ -22,8 +22,7 @@ $(FAULTS): tests/faults/faults.c | compiler
 
 # It switches stacks, which AddressSanitizer cannot follow. A GPU faults on a misaligned address, so the mock does too.
 MOCK_GPU := $(BUILD)/tests/mock/libingot-cuda.so
-$(MOCK_GPU): $(wildcard tests/gpu/mock* engine/cuda/kernels/*.h formats/layout/*.h engine/*.h engine/cuda/*.h) \
-             formats/layout/codebooks.c | compiler
+$(MOCK_GPU): $(wildcard tests/gpu/mock* engine/cuda/kernels/*.h formats/layout/*.h engine/*.h engine/cuda/*.h) | compiler
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) -O3 -march=native -g1 $(filter -Werror,$(CFLAGS)) -fno-strict-aliasing -fcf-protection=none -shared -fPIC \
 	    -fsanitize=alignment -fsanitize-undefined-trap-on-error -o $@ $(filter %.c,$^) -lm

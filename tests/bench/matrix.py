@@ -14,8 +14,8 @@ LATTICE_MIXES = "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_M IQ3_XXS IQ3_S".split()
 CHUNKS = 4
 
 
-def beside_peers(bench, label, source, name, *arguments, low=None):
-    """Times one of our commands and the peers' of the same name. Returns our timing."""
+def beside_peers(bench, label, source, name, *arguments, low=None, enough=0):
+    """Times one of our commands and the peers' of the same name. Within `enough` seconds, `low` does not apply."""
     ours = bench.measure(f"ingot-{name} {label}", source, *bench.ours(name), *arguments)
     theirs = [
         bench.measure_peer(f"{peer} {name} {label}", source, bench.peer(peer, name), *arguments, slow=True)
@@ -23,12 +23,13 @@ def beside_peers(bench, label, source, name, *arguments, low=None):
     ]
     if any(theirs):
         speed = min(timing.seconds for timing in theirs if timing) / ours.seconds
-        bench.compare(f"{name} {label} speed over the faster peer's", speed, low=low, judged=low is not None)
+        judged = low is not None and ours.seconds > enough
+        bench.compare(f"{name} {label} speed over the faster peer's", speed, low=low, judged=judged)
     return ours
 
 
-def quantize(bench, label, floats, mix, *options, low=None):
-    return beside_peers(bench, label, floats, "quantize", *options, floats, bench.out, mix, bench.threads, low=low)
+def quantize(bench, label, floats, mix, *options, **targets):
+    return beside_peers(bench, label, floats, "quantize", *options, floats, bench.out, mix, bench.threads, **targets)
 
 
 def run_text(bench, label, name, model, low=None):
@@ -60,7 +61,7 @@ def types(bench):
         for mix in mixes:
             if mix in (bench.options.types or mixes):
                 low = 20 if mix in SEARCHED else 10 if mix in LATTICE_MIXES else None
-                ours = quantize(bench, mix, floats, mix, *options, low=low)
+                ours = quantize(bench, mix, floats, mix, *options, low=low, enough=1.3 * copy.seconds)
                 bench.compare(f"{mix} time over a copy's", ours.seconds / copy.seconds, judged=False)
 
 

@@ -15,12 +15,6 @@
 #undef UNROLL
 #define UNROLL _Pragma("unroll")
 
-/* The codebooks' definitions stand in for their header. */
-#define INGOT_FORMATS_LAYOUT_CODEBOOKS_H
-#define const static const
-#include "formats/layout/codebooks.c"
-#undef const
-
 #include "engine/cuda/kernels/warp.h"
 
 #include "engine/cuda/kernels/all.h"

@@ -14,6 +14,7 @@
 #define LEAST_MEMORY 1900000000
 #define MEMORY_PER_COLUMN (LEAST_MEMORY / 1024)
 #define PROCESS_BYTES (64 * MIB)
+#define SLAB_ROWS 1024 /* of packed inputs and misses */
 
 /* Measured: the solver's time for a weight, in multiply-adds; the share of a run that products take; and a survey's
  * forward passes. */
@@ -64,8 +65,9 @@ struct calibration_needs calibration_needs(const struct model *model, bool exper
                        panel_kernels_for(isa)->tokens_per_row);
 
     int64_t squares = 2 * peaks.columns * peaks.columns + (hp->experts ? embd * embd : 0) + 2 * peaks.crossed;
-    int64_t panels = (int64_t)omp_get_max_threads() * (FEEDBACK_SCRATCH_PANELS + 4) * MAX_PANEL + 1024;
-    int64_t fixed = PROCESS_BYTES + 4 * (squares + panels * peaks.columns + peaks.weights);
+    int64_t of_threads = 4 * (int64_t)omp_get_max_threads() * (FEEDBACK_SCRATCH_PANELS + 4) * MAX_PANEL * peaks.columns;
+    int64_t fixed = PROCESS_BYTES + of_threads + 4 * (squares + SLAB_ROWS * peaks.columns + peaks.weights);
+    needs.memory += of_threads; /* or more threads would mean fewer tokens */
 
     /* Besides the engine's: two residual streams and a second normed input, with its rounded copy. */
     needs.in_layers = (struct memory_use){fixed, engine_bytes_per_token(model) + 14 * embd};

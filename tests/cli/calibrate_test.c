@@ -98,6 +98,16 @@ TEST(memory_sets_the_tokens_and_a_dry_run_estimates)
     expect_refusal("needs --memory", CALIBRATE " --memory 10M $TINY out Q4_0");
 }
 
+TEST(more_threads_do_not_take_the_default_memory_from_the_tokens)
+{
+    save_model("m", JSON({"intermediate_size" : 4096}));
+    expect_ok("ingot-quantize -t 1 --json --dry-run --calibrate default m out.gguf Q4_0");
+    double tokens = reported("tokens");
+    assert_true(reported("estimated_memory") > 1.8e9);
+    expect_ok("ingot-quantize -t 64 --json --dry-run --calibrate default m out.gguf Q4_0");
+    assert_true(reported("tokens") == tokens);
+}
+
 TEST(a_size_is_met_from_below_and_beats_the_named_mix)
 {
     expect_ok(CALIBRATE " --json $TINY mix.gguf Q3_K_M");
@@ -139,6 +149,7 @@ int main(void)
         scratch_test(an_expert_that_no_token_reaches_is_reported_and_still_good),
         scratch_test(a_broken_weight_is_named_and_leaves_no_file),
         scratch_test(memory_sets_the_tokens_and_a_dry_run_estimates),
+        scratch_test(more_threads_do_not_take_the_default_memory_from_the_tokens),
         scratch_test(a_size_is_met_from_below_and_beats_the_named_mix),
         scratch_test(options_that_contradict_each_other_are_refused),
     };

@@ -64,7 +64,7 @@ static void multiply(const struct panel_product *product)
         return;
     }
 #pragma omp taskloop num_tasks(tasks)
-    for (int64_t task = 0; task < tasks; task++) {
+    for (int64_t task = 0; task < tasks; task++) { /* NOLINT(clang-diagnostic-sign-compare): clang's own counter */
         struct panel_product part = *product;
         part.rows = (struct range){first + task * rows / tasks, first + (task + 1) * rows / tasks};
         multiply_rows(&part);

@@ -18,10 +18,11 @@ int main(void)
         widest sums[CHAINS], half = (widest){0} + 0.5F;
         for (int i = 0; i < CHAINS; i++)
             sums[i] = kept + (float)i;
-        for (int round = 0; round < ROUNDS; round++)
+        for (int round = 0; round < ROUNDS; round++) {
 #pragma GCC unroll 12
             for (int i = 0; i < CHAINS; i++)
                 sums[i] = sums[i] * half + half;
+        }
 #pragma GCC unroll 12
         for (int i = 0; i < CHAINS; i++)
             kept = sums[i];

@@ -82,7 +82,7 @@ static void join(void)
     }
 }
 
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-identifier-naming): libgomp's names */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,*-missing-prototypes): other libraries' names */
 void GOMP_parallel(void (*body)(void *), void *data, unsigned, unsigned flags)
 {
     if (depth++ == 0) {
@@ -159,4 +159,4 @@ ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
     current->locked += now() - start;
     return count;
 }
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-identifier-naming) */
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name,*-missing-prototypes) */

@@ -5,7 +5,7 @@ import hashlib
 import torch
 import transformers
 from cases import CONVERTIBLE, SPARSE
-from checkpoints import BASE, configure, save
+from checkpoints import BASE, OWN_SIZES, configure, save
 from harness import CACHE
 
 WIDE = {"hidden_size": 1280, "num_attention_heads": 10, "head_dim": 128, "num_hidden_layers": 4, "vocab_size": 12000}
@@ -49,7 +49,7 @@ def seeded_model(name, dtype=torch.bfloat16, **changes):
 
 def seeded_architecture(case):
     family, settings = (CONVERTIBLE | SPARSE)[case]
-    known = settings | {"vocab_size": 0} | ({} if "n_embd" in settings or "d_model" in settings else BASE)
+    known = settings | {"vocab_size": 0} | ({} if family in OWN_SIZES else BASE)
     sizes = {key: size for size, keys in SIZES.items() for key in keys.split() if key in known}
     return saved(family, settings | sizes, torch.bfloat16)
 

@@ -61,7 +61,8 @@ def types(bench):
         for mix in mixes:
             if mix in (bench.options.types or mixes):
                 low = 20 if mix in SEARCHED else 10 if mix in LATTICE_MIXES else None
-                ours = quantize(bench, mix, floats, mix, *options, low=low, enough=1.3 * copy.seconds)
+                enough = 1.3 * copy.seconds if mix in SEARCHED else 0
+                ours = quantize(bench, mix, floats, mix, *options, low=low, enough=enough)
                 bench.compare(f"{mix} time over a copy's", ours.seconds / copy.seconds, judged=False)
 
 
